@@ -94,10 +94,14 @@ def find_files(pattern: str, folder: Path) -> list[Path]:
     )
 
 
+def label_of(path: Path, folder: Path) -> str:
+    return (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
+
+
 def find_parts(paths: Sequence[Path], folder: Path) -> list[Part]:
     parts = []
     for path in paths:
-        label = (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
+        label = label_of(path, folder)
         if path.suffix.lower() != ".zip":
             parts.append(Part(path, label))
             continue

@@ -2,15 +2,18 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import pyarrow as pa
+
 from sureflow.errors import StoreError
 from sureflow.io.files.batches import spell_mark
 from sureflow.io.files.documents import Documents
+from sureflow.io.files.folders import Folders, WithFolders
 from sureflow.io.files.grids import Grids
 from sureflow.io.files.moments import moment_patterns
 from sureflow.io.files.options import FileOptions
@@ -21,6 +24,7 @@ from sureflow.io.files.parts import (
     Part,
     find_files,
     find_parts,
+    label_of,
 )
 from sureflow.io.files.survey import Format, Survey, load_survey, store_survey
 from sureflow.io.local import file_errors
@@ -29,7 +33,7 @@ from sureflow.io.protocol import Pinned, Reader
 from sureflow.io.retyped import RetypedReader
 from sureflow.io.spooled import SpooledRecords
 from sureflow.plan.rules import Table
-from sureflow.plan.types import Schema
+from sureflow.plan.types import Field, Schema
 
 
 def is_file_pattern(text: str) -> bool:
@@ -50,8 +54,21 @@ def file_reader(
         moment_patterns(options.date_format)  # refuses a wrong one before any file is read
     if not pattern.lower().endswith(".parquet"):
         return TextReader(name, pattern, folder, options, declared, cache)
-    parquet = ParquetReader(name, partial(find_files, pattern, folder))
+    folders = partial(_folder_columns, name, folder, options, declared)
+    parquet = ParquetReader(name, partial(find_files, pattern, folder), folders)
     return RetypedReader(name, parquet, declared) if len(declared) else parquet
+
+
+def _folder_columns(
+    name: str,
+    folder: Path,
+    options: FileOptions,
+    declared: Schema,
+    paths: Sequence[Path],
+    in_files: Collection[str],
+) -> list[tuple[Field, pa.Array]]:
+    labels = [label_of(path, folder) for path in paths]
+    return Folders(name, labels, options, declared).columns(in_files)
 
 
 class _Files:
@@ -173,4 +190,8 @@ class TextReader:
                     code="SF513",
                     next_step="narrow the glob under `from`, or read the files as separate sources",
                 )
-        return (Documents if are_json else Grids)(self._name, parts, self._options, self._declared)
+        of_files = partial(Documents if are_json else Grids, self._name, parts, self._options)
+        folders = Folders(self._name, [part.label for part in parts], self._options, self._declared)
+        if folders.keys:
+            return WithFolders(parts, folders, self._declared, of_files)
+        return of_files(self._declared)

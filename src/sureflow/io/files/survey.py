@@ -16,7 +16,7 @@ from sureflow.io.protocol import BadRecord
 from sureflow.plan.arrow import arrow_schema, plan_schema
 from sureflow.plan.types import Schema
 
-_FORMAT = "sureflow-file-survey/1"
+_FORMAT = "sureflow-file-survey/2"
 """It changes with any rule of detection or inference."""
 
 

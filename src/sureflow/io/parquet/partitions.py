@@ -2,8 +2,8 @@
 
 import base64
 from collections.abc import Sequence
-from pathlib import Path
-from urllib.parse import quote
+from pathlib import Path, PurePath
+from urllib.parse import quote, unquote
 
 import pyarrow as pa
 
@@ -26,6 +26,28 @@ def folder_of(rows: pa.Table, names: Sequence[str]) -> Path:
                 next_step="partition by another column",
             )
     return Path(*parts)
+
+
+def folder_texts(file: PurePath) -> dict[str, str | None]:
+    """The columns that the folders above a file name, and the text of each."""
+    pairs = (folder.partition("=") for folder in file.parent.parts)
+    return {
+        _unescaped(name): None if text == _NULL else _unescaped(text)
+        for name, equals, text in pairs
+        if name and equals
+    }
+
+
+def _unescaped(text: str) -> str:
+    try:
+        return unquote(text, errors="strict")
+    except UnicodeDecodeError:  # so the `%` is no escape
+        return text
+
+
+def folder_note(names: Sequence[str]) -> list[str]:
+    listed = ", ".join(f"`{name}`" for name in names)
+    return [f"read from the names of folders: {listed}"] if names else []
 
 
 def described(rows: pa.Table, names: Sequence[str]) -> dict[bytes, bytes]:

@@ -15,13 +15,16 @@ import pyarrow.parquet as pq
 
 from sureflow.engines.protocol import BATCH_ROWS, Dataset, ParquetFiles
 from sureflow.errors import SchemaError, StoreError
-from sureflow.io.parquet.partitions import partition_row
+from sureflow.io.parquet.partitions import folder_note, partition_row
 from sureflow.io.protocol import Json, Piece, Pinned
 from sureflow.io.statistics import Extent, rules_of_extents
 from sureflow.io.workers import PART_ROWS
 from sureflow.plan.arrow import arrow_type, conform, plan_schema
 from sureflow.plan.rules import Rule, Table
-from sureflow.plan.types import Date, Decimal, Integer, Schema, String, Type
+from sureflow.plan.types import Date, Decimal, Field, Integer, Schema, String, Type
+
+FolderColumns = Callable[[Sequence[Path], Collection[str]], Sequence[tuple[Field, pa.Array]]]
+"""From files and their own columns, to those that their folders add, with a value for each file."""
 
 
 @contextmanager
@@ -41,12 +44,13 @@ def parquet_errors(path: Path | str) -> Iterator[None]:
 class ParquetReader:
     name: str
     find_files: Callable[[], Sequence[Path]]
+    folders: FolderColumns | None = None
 
     def describe(self) -> Table:
-        return PinnedParquet(self.name, self.find_files()).table
+        return PinnedParquet(self.name, self.find_files(), self.folders).table
 
     def pin(self, work: Path) -> Pinned:
-        return PinnedParquet(self.name, self.find_files())
+        return PinnedParquet(self.name, self.find_files(), self.folders)
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,18 +79,31 @@ class _File:
             constants = {name: row[name][0] for name in row.column_names if name not in arrow.names}
             return _File(path, stamp, row.schema, sizes, constants)
 
+    def with_constant(self, name: str, value: pa.Scalar) -> "_File":
+        arrow = self.arrow.append(pa.field(name, value.type))
+        return replace(self, arrow=arrow, constants={**self.constants, name: value})
+
 
 class PinnedParquet:
     """Implements `Pinned` and `Stored`. A file can't be locked, so a change is found afterwards."""
 
     keys: Sequence[tuple[str, ...]] = ()
 
-    def __init__(self, name: str, paths: Sequence[Path]) -> None:
+    def __init__(
+        self, name: str, paths: Sequence[Path], folders: FolderColumns | None = None
+    ) -> None:
         self._name = name
         self._files = [_File.open(path) for path in paths]
+        own = {column for file in self._files for column in file.arrow.names}
+        added = folders(paths, own) if folders else ()
+        for field, values in added:
+            pairs = zip(self._files, values, strict=True)
+            self._files = [file.with_constant(field.name, value) for file, value in pairs]
+        self.notes: Sequence[str] = folder_note([field.name for field, _ in added])
         self.schema = _common_schema(name, self._files)
         self.table = Table(self.schema)
         stamps = repr([(file.path.name, file.stamp, file.group_sizes) for file in self._files])
+        stamps += "".join(repr((field.name, values.to_pylist())) for field, values in added)
         self.version = hashlib.sha256(stamps.encode()).hexdigest()[:32]
 
     @property
@@ -101,11 +118,6 @@ class PinnedParquet:
         alike = len({tuple(file.arrow.names) for file in self._files}) == 1
         alike = alike and not any(file.constants for file in self._files)
         return ParquetFiles(self._name, self.schema, paths) if plain and alike else self
-
-    @property
-    def notes(self) -> Sequence[str]:
-        folders = [path.parent.name for path in self.with_unread_partitions()[:1]]
-        return [f"The names of folders, such as `{f}`, are not read as columns." for f in folders]
 
     def with_unread_partitions(self) -> list[Path]:
         """The files in another program's `column=value` folders, which lack that column."""

@@ -1,0 +1,134 @@
+"""Columns that stand in the names of folders, as in `year=2024/`, and not in the files."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+import pyarrow as pa
+
+from sureflow.errors import Place, SchemaError
+from sureflow.io.files import numbers
+from sureflow.io.files.batches import split_mark
+from sureflow.io.files.headers import name_key
+from sureflow.io.files.inference import Evidence, Habits
+from sureflow.io.files.options import FileOptions
+from sureflow.io.files.parts import Part
+from sureflow.io.files.scalars import Scalar, read_scalars
+from sureflow.io.files.survey import Format, Survey
+from sureflow.io.parquet.partitions import folder_note, folder_texts
+from sureflow.io.protocol import BadRecord
+from sureflow.io.records import record_json
+from sureflow.io.spooled import PLACE
+from sureflow.plan import types as t
+from sureflow.plan.arrow import arrow_type
+
+_IN_FOLDER = "folder"
+"""Stands in a survey for the spelling of such a column."""
+
+
+class Folders:
+    """What the folders above each file say. Of a source's keys, only `date_format` applies."""
+
+    def __init__(
+        self, source: str, labels: Sequence[str], options: FileOptions, declared: t.Schema
+    ) -> None:
+        self._options = FileOptions(decimal=".", date_format=options.date_format)
+        self._source, self._labels = source, labels
+        self._declared = {name_key(field.name): field for field in declared}
+        self._names: dict[str, str] = {}
+        self._texts: list[dict[str, str | None]] = []
+        for texts in (folder_texts(PurePosixPath(label)) for label in labels):
+            self._names = {name_key(name): name for name in texts} | self._names
+            self._texts.append({name_key(name): text for name, text in texts.items()})
+
+    @property
+    def keys(self) -> Collection[str]:
+        return self._names.keys()
+
+    def columns(self, in_files: Collection[str]) -> list[tuple[t.Field, pa.Array]]:
+        """Each with a value for every file. A column that the files have is taken from them."""
+        taken = set(map(name_key, in_files))
+        keys = dict.fromkeys(key for texts in self._texts for key in texts)
+        return [self._column(key) for key in keys if key not in taken]
+
+    def _column(self, key: str) -> tuple[t.Field, pa.Array]:
+        name, has = self._names[key], [key in texts for texts in self._texts]
+        if not all(has):
+            raise SchemaError(
+                f"the files of `{self._source}` differ in the column `{name}`",
+                code="SF513",
+                cause=f"{self._labels[has.index(True)]} has it in a folder's name,"
+                f" and {self._labels[has.index(False)]} does not",
+                next_step="narrow the glob under `from`, or read the files as separate sources",
+            )
+        texts = pa.array([each[key] for each in self._texts], pa.string())
+        field = self._declared.get(key)
+        evidence = Evidence(self._options, field and field.type, numbers.COMMA)
+        evidence.add(texts)
+        type_, spelling, _ = evidence.settle(
+            name, Place(self._labels[0]), Habits(frozenset(), False)
+        )
+        field = field or t.Field(name, type_)
+        values, lost = texts, [not isinstance(type_, t.String)] * len(texts)
+        if isinstance(type_, Scalar):
+            values, mask = read_scalars(texts, type_, spelling, None)
+            lost = mask.tolist()
+        for label, is_lost, value in zip(self._labels, lost, values, strict=True):
+            if is_lost or not (field.nullable or value.is_valid):
+                raise SchemaError(
+                    f"`{name}` in the folder of {label} does not fit its declared type, {type_}"
+                    + " not null" * (not field.nullable),
+                    next_step="change its type under `columns`, or narrow the glob under `from`",
+                )
+        return field, values.cast(arrow_type(type_))
+
+
+class WithFolders:
+    """Implements `Format`: the columns of the files, and then those of their folders."""
+
+    def __init__(
+        self,
+        parts: Sequence[Part],
+        folders: Folders,
+        declared: t.Schema,
+        of_files: Callable[[t.Schema], Format],
+    ) -> None:
+        self._parts, self._folders, self._declared = parts, folders, declared
+        self._of_files = of_files
+
+    def declared_schema(self) -> None:
+        """Only the files tell whether they have a folder's column too."""
+
+    def survey(self) -> Survey:
+        survey = self._declaring_all_but(self._folders.keys).survey()
+        in_files = set(map(name_key, survey.schema.names))
+        if any(name_key(name) in in_files & {*self._folders.keys} for name in self._declared.names):
+            survey = self._declaring_all_but({*self._folders.keys} - in_files).survey()
+        fields = [field for field, _ in self._folders.columns(survey.schema.names)]
+        return replace(
+            survey,
+            schema=t.Schema((*survey.schema, *fields)),
+            spellings=[*survey.spellings, *[_IN_FOLDER] * len(fields)],
+            notes=[*survey.notes, *folder_note([field.name for field in fields])],
+        )
+
+    def records(self, survey: Survey) -> Iterator[pa.RecordBatch | BadRecord]:
+        width = len(survey.schema) - survey.spellings.count(_IN_FOLDER)
+        own = t.Schema(survey.schema.fields[:width])
+        columns = {field.name: values for field, values in self._folders.columns(own.names)}
+        rows = record_json(pa.table(columns)) if columns else [{}] * len(self._parts)
+        by_label = dict(zip((part.label for part in self._parts), rows, strict=True))
+        of_files = replace(survey, schema=own, spellings=survey.spellings[:width])
+        for item in self._of_files(self._declared).records(of_files):
+            if isinstance(item, BadRecord):
+                more = {} if "_raw" in item.record else by_label[item.place.rpartition(":")[0]]
+                yield replace(item, record={**item.record, **more})
+                continue
+            indices, _ = split_mark(item[PLACE].to_numpy())
+            for position, (name, values) in enumerate(columns.items(), width):
+                item = item.add_column(position, name, values.take(indices))
+            yield item
+
+    def _declaring_all_but(self, keys: Collection[str]) -> Format:
+        fields = (field for field in self._declared if name_key(field.name) not in keys)
+        return self._of_files(t.Schema(tuple(fields)))

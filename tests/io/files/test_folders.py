@@ -1,0 +1,58 @@
+"""Partition folders as DuckDB writes them, read back as the rows that it was given."""
+
+import datetime as dt
+
+import duckdb
+import pytest
+
+from sureflow import errors
+from sureflow.io import from_files
+from sureflow.plan import types as t
+from tests.support.files import read_files
+from tests.support.projects import Folder
+
+ROWS = [
+    (1, 2024, dt.date(2024, 1, 31), "a/b c=%"),
+    (2, 2025, dt.date(2025, 2, 1), None),
+    (3, 2025, dt.date(2025, 2, 1), "007"),
+]
+
+
+def put(folder, **files):
+    for name, text in files.items():
+        Folder(folder).write(name, text)
+    return folder
+
+
+@pytest.mark.parametrize("ending", ["parquet", "csv", "json"])
+def test_folders_give_typed_columns_in_every_format(tmp_path, ending):
+    with duckdb.connect() as connection:
+        connection.execute("CREATE TABLE t (k BIGINT, year BIGINT, day DATE, tag TEXT)")
+        connection.executemany("INSERT INTO t VALUES (?, ?, ?, ?)", ROWS)
+        connection.execute(
+            f"COPY t TO '{tmp_path}/t' (FORMAT {ending}, PARTITION_BY (year, day, tag))"
+        )
+    found = read_files(tmp_path, f"t/**/*.{ending}", cache=tmp_path / "cache")
+    assert (list(found.types), sorted(found.rows)) == (["k", "year", "day", "tag"], ROWS)
+    assert found.notes == ["read from the names of folders: `year`, `day`, `tag`"]
+    declared = read_files(tmp_path, f"t/**/*.{ending}", {"year": t.STRING})
+    assert sorted(declared.column("year")) == ["2024", "2025", "2025"]
+    rows = from_files(tmp_path / "t", ending).snapshot().table.to_pylist()
+    assert sorted(tuple(row.values()) for row in rows) == ROWS
+    (tmp_path / "t" / "year=2024").rename(tmp_path / "t" / "year=2023")
+    assert read_files(tmp_path, f"t/**/*.{ending}").version != found.version
+
+
+def test_a_files_own_column_wins_and_a_bad_record_keeps_its_folder(tmp_path):
+    put(tmp_path, **{"k=9/month=01/a.csv": "k\n1\nx\n"})
+    assert read_files(tmp_path, "**/*.csv").rows == [("1", "01"), ("x", "01")]
+    found = read_files(tmp_path, "**/*.csv", {"k": t.INT64, "month": t.INT32})
+    assert (found.rows, found.bad[0].record) == ([(1, 1)], {"k": "x", "month": 1})
+
+
+def test_folders_that_differ_or_do_not_fit_are_refused(tmp_path):
+    put(tmp_path, **{"n=1/a.csv": "k\n1\n", "n=x/a.csv": "k\n1\n", "a.csv": "k\n1\n"})
+    with pytest.raises(errors.SchemaError, match="differ in the column `n`"):
+        read_files(tmp_path, "**/*.csv")
+    with pytest.raises(errors.SchemaError, match=r"n=x/a\.csv does not fit"):
+        read_files(tmp_path, "*/*.csv", {"n": t.INT64})
