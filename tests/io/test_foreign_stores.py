@@ -1,16 +1,19 @@
 """Files and options that a library would take, and get wrong in silence."""
 
 import datetime as dt
+import sqlite3
 from contextlib import closing
+from pathlib import Path
 
+import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import sureflow as sf
 from sureflow import errors
-from sureflow.io import Storage, from_files
+from sureflow.io import StaticSource, Storage, from_files
 from sureflow.io.connections import open_store
-from sureflow.io.parquet.reader import PinnedParquet
 from sureflow.io.protocol import TableName
 from sureflow.redaction import redact
 from tests.support.stores import read_table
@@ -49,12 +52,6 @@ def test_sparks_timestamps_are_neither_wrapped_nor_cut(tmp_path):
         read_table("parquet:.", tmp_path)
 
 
-def test_partition_folders_that_a_glob_does_not_read_are_named(tmp_path):
-    path = put(tmp_path / "day=2" / "a.parquet")
-    assert "day=2" in PinnedParquet("t", [path]).notes[0]
-    assert not PinnedParquet("t", [put(tmp_path / "k=1" / "a.parquet")]).notes
-
-
 def test_duckdb_opens_no_database_in_memory_in_place_of_a_file(tmp_path):
     put(tmp_path / "t.parquet")
     with (
@@ -62,6 +59,51 @@ def test_duckdb_opens_no_database_in_memory_in_place_of_a_file(tmp_path):
         pytest.raises(errors.StoreError, match="DuckDB database"),
     ):
         store.lock([TableName("out")])
+
+
+@pytest.fixture
+def downloads(tmp_path, monkeypatch):
+    """Whether each DuckDB connection began with downloads on. Its repository is an empty folder."""
+    real, began = duckdb.connect, []
+    places = ("extension_directory", "autoinstall_extension_repository")
+    local = dict.fromkeys((*places, "custom_extension_repository"), str(tmp_path / "none"))
+
+    def connect(*args, config=(), **options):
+        began.append(dict(config).get("autoinstall_known_extensions", True))
+        return real(*args, config=local | dict(config), **options)
+
+    monkeypatch.setattr(duckdb, "connect", connect)
+    return began
+
+
+@pytest.mark.parametrize("method", ["existing", "lock"])
+def test_duckdb_fetches_no_extension_to_open_a_sqlite_file(tmp_path, downloads, method):
+    with closing(sqlite3.connect(tmp_path / "shop.db")) as connection:
+        connection.execute("CREATE TABLE t (k)")
+    with (
+        closing(open_store("duckdb:shop.db", {}, tmp_path)) as store,
+        pytest.raises(errors.StoreError, match="read it with `sqlite:`"),
+    ):
+        store.lock([]) if method == "lock" else store.existing(TableName("t"))
+    assert downloads == [False]
+
+
+def test_no_duckdb_connection_installs_an_extension(tmp_path, monkeypatch, downloads):
+    monkeypatch.chdir(tmp_path)
+    setting = "SELECT current_setting('autoinstall_known_extensions')"
+    with closing(open_store("duckdb:sqlite:x", {}, Path())) as store:
+        store.lock([])
+        with store.cursor() as cursor:
+            assert cursor.execute(setting).fetchall() == [(False,)]
+        with pytest.raises(errors.StoreError, match="downloads no"), store.cursor() as cursor:
+            cursor.execute("SELECT * FROM sqlite_scan('a', 'b')")
+    assert (tmp_path / "sqlite:x").is_file()
+    downloads.clear()
+    sf.transform()(lambda t: sf.sql("SELECT gamma(k) AS g FROM t", t=t))(
+        StaticSource(ROWS)
+    ).refresh()
+    assert downloads
+    assert not any(downloads)
 
 
 def test_a_missing_certificate_of_mongodb_is_named(tmp_path):

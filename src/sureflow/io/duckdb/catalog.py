@@ -63,11 +63,11 @@ def duckdb_errors(doing: str) -> Iterator[None]:
                 cause=str(error),
                 next_step="wait for it to end or close it, then try again",
             ) from None
+        advice = "check that the file is a DuckDB database, writable, on a disk with room"
+        if "INSTALL " in str(error):
+            advice = "sureflow downloads no extension: install it with DuckDB itself"
         raise StoreError(
-            f"could not {doing}",
-            code="SF532",
-            cause=str(error),
-            next_step="check that the file is a DuckDB database, writable, on a disk with room",
+            f"could not {doing}", code="SF532", cause=str(error), next_step=advice
         ) from None
 
 

@@ -3,9 +3,10 @@
 import json
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
@@ -35,6 +36,8 @@ from sureflow.plan.types import Schema
 _SETTINGS = (
     "SET TimeZone = 'UTC'; SET arrow_lossless_conversion = true; SET enable_progress_bar = false"
 )
+_NO_DOWNLOADS: dict[str, Any] = {"autoinstall_known_extensions": False}
+_OPENING = threading.Lock()
 
 
 class DuckDBStore:
@@ -47,7 +50,7 @@ class DuckDBStore:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._connection: Cursor | None = None
-        self._writable = self._is_new = False
+        self._writable = self._is_new = self._is_vetted = False
         self._mutex = threading.Lock()
         self._locks = ProcessLocks()
 
@@ -135,22 +138,57 @@ class DuckDBStore:
             )
         if self._writable and self._is_new and self.path.exists():
             raise created_meanwhile(str(self.path))
+        with _OPENING:
+            if self.path.exists() and not self._is_vetted:
+                _vet(self.path)
+                self._is_vetted = True
+            return _open(self.path, read_only=not self._writable)
+
+
+def _vet(path: Path) -> None:
+    """Opening a file may install an extension, which only a setting made beforehand forbids.
+
+    The lasting connection can't have that setting: the user's own would then be refused.
+    """
+    # With a ConnectionException this process has the file open, so nothing is opened anew.
+    with suppress(duckdb.ConnectionException):
         try:
-            connection = duckdb.connect(str(self.path), read_only=not self._writable)
-        except duckdb.ConnectionException:
-            # This process has the file open for writing, and DuckDB allows one set of settings.
-            connection = duckdb.connect(str(self.path))
-        connection.execute("SET autoinstall_known_extensions = false")
-        # DuckDB opens a CSV, JSON or Parquet file as a view in memory, where writes would be lost.
-        own = "SELECT path FROM duckdb_databases() WHERE database_name = current_database()"
-        if connection.execute(own).fetchall() == [(None,)]:
-            connection.close()
-            raise StoreError(
-                f"{self.path} is no DuckDB database",
-                code="SF532",
-                next_step="name such a file in a source's `from`, and not as a connection",
-            )
-        return connection
+            connection = duckdb.connect(str(path.absolute()), read_only=True, config=_NO_DOWNLOADS)
+        except duckdb.IOException as error:
+            if "sqlite_scanner" in str(error):
+                raise _foreign(path, "sqlite") from None
+            raise
+        _own(connection, path).close()
+
+
+def _open(path: Path, *, read_only: bool) -> Cursor:
+    name = str(path.absolute())  # DuckDB takes `md:x` for a service, and fetches its extension
+    try:
+        connection = duckdb.connect(name, read_only=read_only)
+    except duckdb.ConnectionException:
+        # This process has the file open for writing, and DuckDB allows one set of settings.
+        connection = duckdb.connect(name)
+    connection.execute("SET autoinstall_known_extensions = false")
+    return _own(connection, path)
+
+
+def _own(connection: Cursor, path: Path) -> Cursor:
+    """DuckDB opens a CSV, JSON or Parquet file as a view in memory, where writes would be lost."""
+    query = "SELECT path, type FROM duckdb_databases() WHERE database_name = current_database()"
+    [(stored, kind)] = connection.execute(query).fetchall()
+    if stored is None or kind != "duckdb":
+        connection.close()
+        raise _foreign(path, kind)
+    return connection
+
+
+def _foreign(path: Path, kind: str) -> StoreError:
+    advice = "name such a file in a source's `from`, and not as a connection"
+    return StoreError(
+        f"{path} is no DuckDB database",
+        code="SF532",
+        next_step="it is SQLite's: read it with `sqlite:`" if kind == "sqlite" else advice,
+    )
 
 
 @dataclass(frozen=True, slots=True)
