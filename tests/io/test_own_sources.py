@@ -1,5 +1,6 @@
 import datetime as dt
 import decimal
+import threading
 
 import pandas as pd
 import pyarrow as pa
@@ -241,3 +242,18 @@ def test_a_flight_is_read_from_where_it_was_left(delta):
         unasked = copy(FlightSource(location, "samples", schema={"k": "int64"}))
         with pytest.raises(errors.StoreError, match="who are you"):
             unasked.refresh()
+
+
+@pytest.mark.parametrize("call", ["get_flight_info", "do_get"])
+def test_a_flight_server_that_does_not_answer_is_given_up(call):
+    given_up = threading.Event()
+    silent = type("Silent", (Samples,), {call: lambda *_: given_up.wait(30)})
+    with silent() as server:
+        source = FlightSource(
+            f"grpc://127.0.0.1:{server.port}", "s", token="lily-fake", timeout=0.2
+        )
+        try:
+            with pytest.raises(errors.StoreError, match="raise `timeout`"):
+                source.read(None)
+        finally:
+            given_up.set()

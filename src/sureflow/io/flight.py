@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import flight
 
-from sureflow.errors import StoreError
+from sureflow.errors import StoreError, UsageError
 from sureflow.io.polled import Batch, Source
 from sureflow.redaction import register_secret, register_url
 
@@ -19,17 +19,27 @@ class FlightSource(Source):
 
     The cursor is the number of the last endpoint, and how many of its rows were read. Every
     ticket is taken to `location`, so the token goes to no server that the answer names.
+    `timeout` is in seconds, for each call: the list of endpoints, and all rows of one of them.
     """
 
     def __init__(
-        self, location: str, name: str, *, schema: Any = None, token: str | None = None
+        self,
+        location: str,
+        name: str,
+        *,
+        schema: Any = None,
+        token: str | None = None,
+        timeout: float | None = 300,
     ) -> None:
+        if timeout is not None and not timeout > 0:
+            raise UsageError(f"`timeout` can't be {timeout}", next_step="give seconds, or None")
         super().__init__(name, schema=schema, assumes="batches are numbered in order of arrival")
         register_url(location)
         if token:
             register_secret(token)
         headers = [(b"authorization", f"Bearer {token}".encode())] if token else []
-        self.location, self._options = location, flight.FlightCallOptions(headers=headers)
+        self.location = location
+        self._options = flight.FlightCallOptions(headers=headers, timeout=timeout)
 
     def read(self, since: Any) -> Batch | None:
         first, known = since or (0, 0)
@@ -66,9 +76,11 @@ class FlightSource(Source):
             with closing(flight.connect(self.location)) as client:
                 yield client
         except (pa.ArrowException, OSError) as error:
+            is_late = isinstance(error, flight.FlightTimedOutError)
+            advice = "the server, or raise `timeout`" if is_late else "the location, name and token"
             raise StoreError(
                 f"could not read the flight `{self.name}` from {self.location}",
                 code="SF588",
                 cause=str(error)[:500],
-                next_step="check the location, the name and the token",
+                next_step=f"check {advice}",
             ) from None
