@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
 from deltalake.exceptions import CommitFailedError
+from pyiceberg.exceptions import CommitFailedException, CommitStateUnknownException
 from pyiceberg.manifest import (
     DataFile,
     DataFileContent,
@@ -247,6 +248,31 @@ def test_a_delta_commit_whose_reply_is_lost_counts_as_made(delta, monkeypatch):
     monkeypatch.setattr(DeltaTable, "create_write_transaction", unanswered)
     assert node.refresh()["out"].how == "changed"
     assert bag(delta.read("out")) == bag(ROWS)
+
+
+@pytest.mark.parametrize("error", [CommitFailedException, CommitStateUnknownException, OSError])
+def test_an_iceberg_commit_counts_as_made_just_if_it_landed(iceberg, monkeypatch, error):
+    real, lands = type(iceberg.catalog).commit_table, True
+
+    def unanswered(*args):
+        if lands:
+            real(*args)
+        raise error("no reply")
+
+    def refresh():
+        with monkeypatch.context() as patch:
+            patch.setattr(type(iceberg.catalog), "commit_table", unanswered)
+            return node.refresh()["out"].how
+
+    node = query("FROM a", a=iceberg.create("a", ROWS[:1])).write(iceberg.sink("out"))
+    assert refresh() == "recomputed"
+    iceberg.append("a", ROWS[1:2])
+    assert refresh() == "changed"
+    iceberg.append("a", ROWS[2:])
+    lands = False
+    with pytest.raises(errors.StoreError):
+        refresh()
+    assert bag(iceberg.read("out")) == bag(ROWS[:2])
 
 
 def test_equal_numbers_of_icebergs_first_format_do_not_mean_unchanged(iceberg):

@@ -130,21 +130,39 @@ class _Draft(IcebergFiles):
             if entry:
                 rest = json.dumps({**entry, "contract": None})
                 transaction.set_properties({CONTRACT: entry["contract"], ENTRY: rest})
-            requirements = transaction._requirements
-            if base is None:
-                transaction.commit_transaction()
-                table = self._catalog.load_table(self.location)
-            else:
-                head = base.snapshot.snapshot_id if base.snapshot else None
-                requirements += (
-                    AssertTableUUID(uuid=base.metadata.table_uuid),
-                    AssertRefSnapshotId(ref="main", snapshot_id=head),
-                )
-                # Straight to the catalog: the transaction would retry on the newer snapshot.
-                done = self._catalog.commit_table(base.table, requirements, transaction._updates)
-                name = base.table.name()
-                table = Table(name, done.metadata, done.metadata_location, self.io, self._catalog)
+            try:
+                table = self._create() if base is None else self._commit_on(base)
+            except Exception:
+                if (table := self._landed(snapshot.snapshot_id)) is None:
+                    raise
             return IcebergVersion(table, table.snapshot_by_id(snapshot.snapshot_id), self.location)
+
+    def _create(self) -> Any:
+        self._transaction.commit_transaction()
+        return self._catalog.load_table(self.location)
+
+    def _commit_on(self, base: IcebergVersion) -> Any:
+        head = base.snapshot.snapshot_id if base.snapshot else None
+        requirements = (
+            *self._transaction._requirements,
+            AssertTableUUID(uuid=base.metadata.table_uuid),
+            AssertRefSnapshotId(ref="main", snapshot_id=head),
+        )
+        # Straight to the catalog: the transaction would retry on the newer snapshot.
+        done = self._catalog.commit_table(base.table, requirements, self._transaction._updates)
+        name = base.table.name()
+        return Table(name, done.metadata, done.metadata_location, self.io, self._catalog)
+
+    def _landed(self, snapshot_id: int) -> Any:
+        """The table, if the commit was made and only its reply was lost.
+
+        To say that it failed would have the user append the same rows again.
+        """
+        with suppress(Exception):
+            table = self._catalog.load_table(self.location)
+            if table.snapshot_by_id(snapshot_id):
+                return table
+        return None
 
 
 def _check_path(path: str, misread: str) -> None:
