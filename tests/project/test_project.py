@@ -1,7 +1,8 @@
 import pytest
 
 import sureflow
-from sureflow.errors import PreconditionError
+from sureflow.errors import PreconditionError, Unsupported
+from sureflow.project.loading import ProjectFile
 
 A = "id,n / 1,5 / 2,6"
 
@@ -162,3 +163,22 @@ def test_load_project_raises_where_the_command_would_fail(folder):
     with pytest.raises(PreconditionError):
         sureflow.load_project(folder.path, params={"low": 5}).validate()
     assert [run["status"] for run in project.runs()] == ["passed", "failed"]
+
+
+def test_a_plan_is_written_in_the_dialect_that_is_asked_for(folder):
+    folder.project("sources: {a: a.csv}\nflows: {t: {from: a, to: w.t}}", a=A)
+    project = sureflow.load_project(folder.path)
+    spark = project.plan(dialect="spark")
+    assert spark == folder.sureflow("plan", "--dialect", "spark").json
+    assert "`n`" in str(spark)
+    assert "`n`" not in str(project.plan())
+    with pytest.raises(Unsupported, match="snowflake"):
+        project.plan(dialect="snowflak")
+
+
+def test_a_wrong_name_is_bound_once_if_there_is_no_run_to_compare_with(folder, monkeypatch):
+    real, calls = ProjectFile.graph, []
+    monkeypatch.setattr(ProjectFile, "graph", lambda *a, **k: calls.append(1) or real(*a, **k))
+    folder.project("sources: {a: a.csv}\nflows: {t: {sql: SELECT nope FROM a}}", a=A)
+    assert "nope" in folder.sureflow("check", expect=4).err
+    assert len(calls) == 1

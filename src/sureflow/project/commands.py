@@ -146,6 +146,8 @@ class Commands:
                 selection, cache, offline=offline, describe=describe
             )
         except BindError as error:
+            if not earlier:
+                raise
             # If the project fits the earlier columns, their change is what broke it.
             with suppress(SureflowError):
                 old, _ = self.project.graph(selection, cache, offline=offline, described=earlier)
