@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from sureflow.checksum.row_hash import Lanes, row_hashes
+from sureflow.checksum.row_hash import row_hashes
+from sureflow.checksum.terms import Lanes
 
 __all__ = ["Checksum", "row_hashes"]
 

@@ -1,203 +1,199 @@
 """The 128-bit hash of a row, as two lanes of 64 bits. docs/verification.md specifies it.
 
-Stored checksums depend on every constant and step here: a change needs a new format version.
+Stored checksums depend on every name and step in this package: a change needs a new format version.
 """
 
-import decimal
-import hashlib
-import json
 from collections.abc import Sequence
-from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-Words: TypeAlias = npt.NDArray[np.uint64]
-Counts: TypeAlias = npt.NDArray[np.int64]
-Lanes: TypeAlias = npt.NDArray[np.uint64]
-"""Shape (2, n): the low and the high lane of n values."""
+from sureflow.checksum.json_text import canonical_json
+from sureflow.checksum.terms import Lanes, Terms
 
-_CHUNK_ROWS = 16384  # the working arrays then stay in the processor's cache
+Counts: TypeAlias = npt.NDArray[np.int64]
+Bytes: TypeAlias = npt.NDArray[np.uint8]
+
+_CHUNK_ROWS = 65_536
 _GROUP_DIGITS = 9  # a remainder below 10^9 and a 32-bit limb fit one word together
 _BLOCK_BYTES = 64
 _BLOCK_MASKS = (np.tri(_BLOCK_BYTES + 1, _BLOCK_BYTES, -1, dtype=np.uint8) * 255).view("<u4")
 """For each length, the bits of a block that belong to a value of that length."""
-_LOW_HALF = np.uint64(0xFFFFFFFF)
-_CANONICAL_NAN = np.uint64(0x7FF8000000000000)
-_32, _29 = np.uint64(32), np.uint64(29)
-
-
-@cache
-def _constant(name: str) -> Lanes:
-    digest = hashlib.sha256(f"sureflow-checksum/1 {name}".encode()).digest()
-    lanes: Lanes = np.frombuffer(digest[:16], dtype="<u8").reshape(2, 1) | np.uint64(1)
-    return lanes
+_LIMBS = [f"limb {index}" for index in range(_BLOCK_BYTES // 4)]
+_LOW_HALF = 0xFFFFFFFF
+_CANONICAL_NAN = 0x7FF8000000000000
 
 
 def row_hashes(batch: pa.RecordBatch) -> Lanes:
-    """The hash of each row of a batch whose columns have their canonical Arrow types."""
-    hashes = np.empty((2, batch.num_rows), dtype=np.uint64)
-    for start in range(0, batch.num_rows, _CHUNK_ROWS):
-        chunk = batch.slice(start, _CHUNK_ROWS)
-        hashes[:, start : start + chunk.num_rows] = _fold(chunk.columns, chunk.num_rows)
+    """The hash of each row. Columns have their canonical Arrow types, or a dictionary of one."""
+    return _hashes(batch.columns, batch.num_rows)
+
+
+def _hashes(arrays: Sequence[pa.Array], rows: int) -> Lanes:
+    hashes = np.empty((2, rows), dtype=np.uint64)
+    for start in range(0, rows, _CHUNK_ROWS):
+        terms = Terms(min(_CHUNK_ROWS, rows - start))
+        for terms.column, array in enumerate(arrays):
+            _add_column(terms, array.slice(start, _CHUNK_ROWS))
+        hashes[:, start : start + _CHUNK_ROWS] = terms.hashes()
     return hashes
 
 
-def _mix(lanes: Lanes) -> Lanes:
-    """Scrambles in place. Each step can be undone, so unequal words stay unequal."""
-    shifted = lanes >> _32
-    lanes ^= shifted
-    lanes *= _constant("first")
-    lanes ^= np.right_shift(lanes, _29, out=shifted)
-    lanes *= _constant("second")
-    lanes ^= np.right_shift(lanes, _32, out=shifted)
-    return lanes
-
-
-def _fold(arrays: Sequence[pa.Array], length: int) -> Lanes:
-    lanes = np.repeat(_constant("row"), length, axis=1)
-    for array in arrays:
-        lanes += _digest(array)
-        _mix(lanes)
-    return lanes
-
-
-def _digest(array: pa.Array) -> Lanes:
+def _add_column(terms: Terms, array: pa.Array) -> None:
+    """A NULL adds nothing."""
     if array.null_count == len(array):
-        return np.repeat(_constant("null"), len(array), axis=1)
-    lanes = _digest_values(array)
-    if array.null_count:
-        np.copyto(lanes, _constant("null"), where=array.is_null().to_numpy(zero_copy_only=False))
-    return lanes
+        return
+    terms.valid = _valid(array) if array.null_count else None
+    if isinstance(array, pa.DictionaryArray):
+        values = Terms(len(array.dictionary), terms.column)
+        _add_column(values, array.dictionary)
+        codes = _numbers(array.indices)
+        terms.add_sums(values.sums().take(codes, axis=1, mode="clip"))
+    else:
+        terms.add_one(_add_values(terms, array))
 
 
-def _digest_values(array: pa.Array) -> Lanes:
-    """What stands under a NULL is digested too, and then overwritten."""
+def _add_values(terms: Terms, array: pa.Array) -> str:
+    """Gives their kind."""
     type_, kinds = array.type, pa.types
-    if type_ == pa.json_():
-        texts = [text and _canonical_json(text) for text in array.storage.to_pylist()]
-        return _bytes(pa.array(texts, pa.string())) + _constant("json")
-    if type_ == pa.uuid():
-        return _bytes(array.storage.cast(pa.binary())) + _constant("uuid")
-    if kinds.is_string(type_):
-        return _bytes(array) + _constant("string")
-    if kinds.is_binary(type_):
-        return _bytes(array) + _constant("binary")
-    if type_ == pa.uint64():
-        return _decimal(array.cast(pa.decimal128(20, 0)))
-    if kinds.is_integer(type_):
-        return _words(array.cast(pa.int64())) + _constant("number")
-    if kinds.is_decimal(type_):
-        return _decimal(array)
+    if kinds.is_decimal(type_) or type_ == pa.uint64():
+        _add_decimal(terms, array if kinds.is_decimal(type_) else array.cast(pa.decimal128(20, 0)))
+        return "number"
+    if kinds.is_integer(type_) or kinds.is_date32(type_):
+        terms.add_word("value", _numbers(array))
+        return "number" if kinds.is_integer(type_) else "date"
+    if kinds.is_timestamp(type_) or kinds.is_time64(type_):
+        terms.add_word("value", _numbers(array))
+        return "timestamp" if kinds.is_timestamp(type_) else "time"
     if kinds.is_floating(type_):
-        return _float_bits(_words(array.cast(pa.float64()))) + _constant("float")
+        terms.add_word("value", _float_bits(_numbers(array.cast(pa.float64()))))
+        return "float"
     if kinds.is_boolean(type_):
-        return _words(array.cast(pa.int64())) + _constant("boolean")
-    if kinds.is_date32(type_):
-        return _words(array.view(pa.int32()).cast(pa.int64())) + _constant("date")
-    if kinds.is_timestamp(type_):
-        return _words(array) + _constant("timestamp")
-    if kinds.is_time64(type_):
-        return _words(array) + _constant("time")
-    if kinds.is_interval(type_):
-        return _bytes(array.view(pa.binary(16)).cast(pa.binary())) + _constant("interval")
+        terms.add_word("value", _numbers(array.cast(pa.uint8())))
+        return "boolean"
     if kinds.is_list(type_):
-        return _list(array) + _constant("list")
+        _add_list(terms, array)
+        return "list"
     if kinds.is_struct(type_):
-        return _fold(array.flatten(), len(array)) + _constant("struct")
-    raise TypeError(f"{type_} is not a canonical type")
+        terms.add_hash("fields", _hashes(array.flatten(), len(array)))
+        return "struct"
+    kind, raw = _as_bytes(array)
+    _add_bytes(terms, raw)
+    return kind
 
 
-def _words(array: pa.Array, width: int = 1) -> Words:
-    count = len(array) * width
-    return np.frombuffer(array.buffers()[1], np.uint64, count, array.offset * width * 8)
+def _as_bytes(array: pa.Array) -> tuple[str, pa.Array]:
+    if array.type in (pa.string(), pa.binary()):
+        return str(array.type), array
+    if array.type == pa.json_():
+        texts = [text and canonical_json(text) for text in array.storage.to_pylist()]
+        return "json", pa.array(texts, pa.string())
+    if array.type == pa.uuid():
+        return "uuid", array.storage.cast(pa.binary())
+    if pa.types.is_interval(array.type):
+        return "interval", array.view(pa.binary(16)).cast(pa.binary())
+    raise TypeError(f"{array.type} is not a canonical type")
 
 
-def _float_bits(bits: Words) -> Words:
+def _valid(array: pa.Array) -> npt.NDArray[np.bool_]:
+    return _numbers(array.is_valid().cast(pa.uint8())).view(np.bool_)
+
+
+def _numbers(array: pa.Array) -> npt.NDArray[Any]:
+    """The array's bits as integers, with no copy. A decimal gives two."""
+    size = array.type.byte_width
+    kind = "u" if pa.types.is_unsigned_integer(array.type) else "i"
+    count = len(array) * max(1, size // 8)
+    return np.frombuffer(array.buffers()[1], f"<{kind}{min(size, 8)}", count, array.offset * size)
+
+
+def _offsets(array: pa.Array) -> npt.NDArray[np.int32]:
+    return np.frombuffer(array.buffers()[1], np.int32, len(array) + 1, array.offset * 4)
+
+
+def _float_bits(bits: Counts) -> Counts:
     values = bits.view(np.float64)
-    return np.where(np.isnan(values), _CANONICAL_NAN, np.where(values == 0, np.uint64(0), bits))
+    return np.where(np.isnan(values), _CANONICAL_NAN, np.where(values == 0, 0, bits))
 
 
-def _decimal(array: pa.Array) -> Lanes:
-    """The whole part and the digits of the fraction count apart, so the scale does not."""
-    low, high = _words(array, 2).reshape(-1, 2).T
-    scale, negative = array.type.scale, high.view(np.int64) < 0
-    sign = np.where(negative, ~np.uint64(0), np.uint64(1)) if negative.any() else None
-    if sign is not None:
-        low, high = low * sign, np.where(negative, ~high + (low == 0), high)
-    wide = bool(high.any())
-    lanes = np.zeros((2, len(array)), dtype=np.uint64)
+def _add_decimal(terms: Terms, array: pa.Array) -> None:
+    """The floor and the digits of the fraction count apart, so the scale does not."""
+    low, high = _numbers(array).reshape(-1, 2).T
+    low, scale = np.ascontiguousarray(low), array.type.scale
+    wide = not np.array_equal(high, low >> 63)
     for group in reversed(range(-(-scale // _GROUP_DIGITS))):
         digits = min(_GROUP_DIGITS, scale - group * _GROUP_DIGITS)
-        divisor = np.uint64(10**digits)
         if wide:
-            high, low, remainder = _long_division(high, low, divisor)
+            high, low, remainder = _long_division(high, low, 10**digits)
         else:
-            quotient = low // divisor
-            low, remainder = quotient, low - quotient * divisor
-        lanes += remainder * (_constant(f"fraction {group}") * 10 ** (_GROUP_DIGITS - digits))
-    # Zero for every whole part that fits int64, so plain integers need none of this work.
-    if wide or not scale:
-        lanes += (high + (low >= np.uint64(1 << 63) + negative)) * _constant("overflow")
-    lanes += low
-    if sign is not None:
-        lanes *= sign
-    lanes += _constant("number")
-    return lanes
+            quotient = low // 10**digits
+            low, remainder = quotient, low - quotient * 10**digits
+        remainder *= 10 ** (_GROUP_DIGITS - digits)
+        terms.add_limbs([f"fraction {group}"], remainder)
+    terms.add_word("value", low)
+    if wide:  # or else it is zero, as for every integer of 64 bits
+        terms.add_word("overflow", high + (low < 0))
 
 
-def _long_division(high: Words, low: Words, divisor: np.uint64) -> tuple[Words, Words, Words]:
+def _long_division(high: Counts, low: Counts, divisor: int) -> tuple[Counts, Counts, Counts]:
     high, remainder = np.divmod(high, divisor)
-    middle, remainder = np.divmod(remainder << _32 | low >> _32, divisor)
-    last, remainder = np.divmod(remainder << _32 | low & _LOW_HALF, divisor)
-    return high, middle << _32 | last, remainder
+    middle, remainder = np.divmod(remainder << 32 | low >> 32 & _LOW_HALF, divisor)
+    last, remainder = np.divmod(remainder << 32 | low & _LOW_HALF, divisor)
+    return high, middle << 32 | last, remainder
 
 
-def _bytes(array: pa.Array) -> Lanes:
-    offsets = np.frombuffer(array.buffers()[1], np.int32, len(array) + 1, array.offset * 4)
+def _add_bytes(terms: Terms, array: pa.Array) -> None:
+    offsets = _offsets(array)
     first, size = int(offsets[0]), int(offsets[-1] - offsets[0])
-    padded = np.zeros(size + _BLOCK_BYTES, dtype=np.uint8)
-    if size:
-        padded[:size] = np.frombuffer(array.buffers()[2], np.uint8, size, first)
-    starts, lengths = offsets[:-1].astype(np.int64) - first, np.diff(offsets).astype(np.int64)
-    lanes = _blocks(padded, starts, lengths)
+    if not size:
+        return
+    padded = np.empty(size + _BLOCK_BYTES, dtype=np.uint8)
+    padded[:size] = np.frombuffer(array.buffers()[2], np.uint8, size, first)
+    starts = np.subtract(offsets[:-1], first, dtype=np.int64)
+    lengths = np.subtract(offsets[1:], offsets[:-1], dtype=np.int64)
+    terms.add_limbs(["length"], lengths)
+    _add_block(terms, padded, starts, lengths)
     (long,) = np.nonzero(lengths > _BLOCK_BYTES)
     if len(long):
-        counts = (lengths[long] - 1) // _BLOCK_BYTES
-        skipped = _positions(counts) * _BLOCK_BYTES
-        rest = np.repeat(starts[long], counts) + skipped, np.repeat(lengths[long], counts) - skipped
-        lanes[:, long] += _sum_runs(_blocks(padded, *rest), counts)
-    lanes += lengths.view(np.uint64) * _constant("length")
-    return lanes
+        rest = np.zeros((2, len(array)), dtype=np.uint64)
+        rest[:, long] = _further_blocks(padded, starts[long], lengths[long])
+        terms.add_hash("rest", rest)
 
 
-def _blocks(padded: npt.NDArray[np.uint8], starts: Counts, lengths: Counts) -> Lanes:
-    """Limbs have 32 bits, so that a change in any bit reaches at least 33 bits of each lane."""
-    lengths = np.minimum(lengths, _BLOCK_BYTES)
-    width = max(1, -(-int(lengths.max()) // 4))
+def _add_block(terms: Terms, padded: Bytes, starts: Counts, lengths: Counts) -> None:
+    shortest, longest = (min(int(end), _BLOCK_BYTES) for end in (lengths.min(), lengths.max()))
+    width = -(-longest // 4)
     block_at: npt.NDArray[np.void] = np.ndarray(
         (len(padded) - _BLOCK_BYTES + 1,), f"V{4 * width}", padded, strides=(1,)
     )
     limbs = block_at[starts].view("<u4").reshape(-1, width)
-    limbs &= np.ascontiguousarray(_BLOCK_MASKS[:, :width]).take(lengths, axis=0)
-    wide = limbs.T.astype(np.uint64, order="C")
-    lanes: Lanes = np.einsum("lw,wn->ln", _limb_constants()[:, :width], wide)
-    return lanes
+    masks = np.ascontiguousarray(_BLOCK_MASKS[:, :width])
+    limbs &= masks[longest] if shortest == longest else masks.take(lengths, axis=0, mode="clip")
+    terms.add_limbs(_LIMBS[:width], limbs.T)
 
 
-@cache
-def _limb_constants() -> Words:
-    return np.hstack([_constant(f"limb {index}") for index in range(_BLOCK_BYTES // 4)])
+def _further_blocks(padded: Bytes, starts: Counts, lengths: Counts) -> Lanes:
+    counts = (lengths - 1) // _BLOCK_BYTES
+    positions = _positions(counts)
+    skipped = positions * _BLOCK_BYTES
+    starts, lengths = np.repeat(starts, counts) + skipped, np.repeat(lengths, counts) - skipped
+    hashes = np.empty((2, len(positions)), dtype=np.uint64)
+    for start in range(0, len(positions), _CHUNK_ROWS):
+        chunk = slice(start, start + _CHUNK_ROWS)
+        terms = Terms(len(positions[chunk]))
+        terms.add_limbs(["position"], positions[chunk])
+        _add_block(terms, padded, starts[chunk], lengths[chunk])
+        hashes[:, chunk] = terms.hashes()
+    return _sum_runs(hashes, counts)
 
 
-def _list(array: pa.Array) -> Lanes:
-    offsets = array.offsets.to_numpy(zero_copy_only=False).astype(np.int64)
-    elements = _digest(array.values.slice(offsets[0], offsets[-1] - offsets[0]))
-    counts = np.diff(offsets)
-    lanes: Lanes = _sum_runs(elements, counts) + counts.view(np.uint64) * _constant("length")
-    return lanes
+def _add_list(terms: Terms, array: pa.Array) -> None:
+    offsets = _offsets(array).astype(np.int64)
+    items, counts = array.values.slice(offsets[0], offsets[-1] - offsets[0]), np.diff(offsets)
+    hashes = _hashes([pa.array(_positions(counts)), items], len(items))
+    terms.add_hash("items", _sum_runs(hashes, counts))
 
 
 def _positions(counts: Counts) -> Counts:
@@ -209,36 +205,7 @@ def _positions(counts: Counts) -> Counts:
 
 
 def _sum_runs(items: Lanes, counts: Counts) -> Lanes:
-    mixed = _positions(counts).view(np.uint64) * _constant("position")
-    mixed += items
-    running, ends = np.zeros((2, mixed.shape[1] + 1), dtype=np.uint64), np.cumsum(counts)
-    np.cumsum(_mix(mixed), axis=1, out=running[:, 1:])
+    running, ends = np.zeros((2, items.shape[1] + 1), dtype=np.uint64), np.cumsum(counts)
+    np.cumsum(items, axis=1, out=running[:, 1:])
     sums: Lanes = running.take(ends, axis=1) - running.take(ends - counts, axis=1)
     return sums
-
-
-class _Members(list[tuple[str, Any]]):
-    """The members of a JSON object. A repeated key is kept: losing one is a change."""
-
-
-def _canonical_json(text: str) -> str:
-    try:
-        number = decimal.Decimal
-        parsed = json.loads(text, object_pairs_hook=_Members, parse_float=number, parse_int=number)
-        return _spell_json(parsed)
-    except (ValueError, RecursionError, decimal.InvalidOperation):
-        return text
-
-
-def _spell_json(value: Any) -> str:
-    if isinstance(value, _Members):
-        members = sorted(value, key=lambda member: member[0])
-        return "{" + ",".join(f"{json.dumps(k)}:{_spell_json(v)}" for k, v in members) + "}"
-    if isinstance(value, list):
-        return "[" + ",".join(map(_spell_json, value)) + "]"
-    if isinstance(value, decimal.Decimal):
-        sign, digits, exponent = value.as_tuple()
-        spelled = "".join(map(str, digits))
-        kept = spelled.rstrip("0")
-        return f"{'-' * sign}{kept}e{int(exponent) + len(spelled) - len(kept)}" if kept else "0"
-    return json.dumps(value)

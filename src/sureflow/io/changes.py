@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sureflow.checksum import Checksum, row_hashes
-from sureflow.checksum.row_hash import Lanes
+from sureflow.checksum.terms import Lanes
 from sureflow.engines.protocol import BATCH_ROWS, Dataset
 from sureflow.io.protocol import Json
 from sureflow.plan import types as t

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sureflow.checksum import Checksum
-from sureflow.checksum.row_hash import Lanes
+from sureflow.checksum.terms import Lanes
 from sureflow.engines.protocol import Dataset
 from sureflow.io.changes import (
     Change,
