@@ -134,6 +134,27 @@ def test_streams_that_are_copied_for_a_large_join_give_the_same_rows():
     assert rows(f"select e.s from {joined} where a.f > 5") == [("x",)]
 
 
+@pytest.mark.parametrize(
+    "joined",
+    [
+        "t left join none on k = j",
+        "none right join t on k = j",
+        "t full join none on k = j",
+        "t left join lateral (from none where j = k) on true",
+    ],
+)
+def test_a_sum_does_not_wrap_beside_a_side_that_statistics_show_to_be_empty(joined):
+    data = pa.table({"k": [1, 2], "v": [2**63 - 1] * 2})
+    table = ArrowTable("t", plan_schema(data.schema, "t"), data)
+    # So many joins make the engine copy its input to a table, which has statistics.
+    five = "t a join t b using (k) join t c using (k) join t d using (k) join t e using (k)"
+    query = f"""
+        with none as (select k as j from t where k > 100)
+        select avg(v), (select count(*) from {five}) from {joined}
+    """
+    assert rows(query, table) == [(2.0**63, 2)]
+
+
 def test_an_unknown_engine_is_refused():
     with pytest.raises(UsageError, match="duckdb"):
         open_engine("duck")

@@ -20,6 +20,7 @@ from sureflow.plan.arrow import arrow_type
 from sureflow.plan.expressions import Column, Literal
 from sureflow.plan.relations import Apply, Join, Limit, Plan, Project, UnionAll
 from sureflow.plan.traversal import bottom_up
+from sureflow.semantics.properties import outer_columns
 from sureflow.semantics.values import evaluation_error
 
 _MOST_JOINS_UNSIZED = 3
@@ -47,7 +48,8 @@ class DuckDBEngine:
         self._options = options or EngineOptions()
         self._lock = threading.Lock()
         self._resources = contextlib.ExitStack()
-        self._database: duckdb.DuckDBPyConnection | None = None
+        self._databases: dict[bool, duckdb.DuckDBPyConnection] = {}
+        """By whether it uses statistics, which can't be set for one statement."""
 
     def check(self, plan: Plan) -> None:
         to_sql(plan)
@@ -57,7 +59,9 @@ class DuckDBEngine:
     ) -> Generator[pa.RecordBatch, None, None]:
         plan = widen_sums(plan)
         needed = Precautions() if proved_total else precautions(plan, DUCKDB)
-        with contextlib.closing(_Execution(self._cursor(), tables)) as execution:
+        # A memory limit holds for one database, so under a limit there is only one.
+        statistics = self._options.memory_limit is None and not _may_be_miscounted(plan)
+        with contextlib.closing(_Execution(self._cursor(statistics), tables)) as execution:
             for node in needed.stored:
                 execution.store(node)
             if needed.checks:
@@ -67,16 +71,19 @@ class DuckDBEngine:
     def close(self) -> None:
         with self._lock:
             self._resources.close()
-            self._database = None
+            self._databases.clear()
 
-    def _cursor(self) -> duckdb.DuckDBPyConnection:
+    def _cursor(self, statistics: bool) -> duckdb.DuckDBPyConnection:
         with self._lock:
-            self._database = self._database or self._connect()
-            return self._database.cursor()
+            if statistics not in self._databases:
+                self._databases[statistics] = self._connect(statistics)
+            return self._databases[statistics].cursor()
 
-    def _connect(self) -> duckdb.DuckDBPyConnection:
+    def _connect(self, statistics: bool) -> duckdb.DuckDBPyConnection:
         options = self._options
         settings = dict(_SETTINGS)
+        if not statistics:
+            settings["disabled_optimizers"] = "statistics_propagation"
         if options.memory_limit is not None:
             settings["memory_limit"] = f"{options.memory_limit}B"
         if options.threads is not None:
@@ -96,6 +103,20 @@ class DuckDBEngine:
         self._resources.callback(database.close)
         database.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'")
         return database
+
+
+def _may_be_miscounted(plan: Plan) -> bool:
+    """Whether `plan` has a join that keeps a row with no match, or a subquery that becomes one.
+
+    DuckDB's statistics bound the rows of any join by the product of its sides. Where they show one
+    side to be empty, the bound is 0, and a sum above it wraps around at 64 bits.
+    """
+    return any(
+        outer
+        or (isinstance(node, Join) and node.kind not in ("inner", "semi"))
+        or (isinstance(node, Apply) and node.kind != "scalar")
+        for node, outer in outer_columns(plan).items()
+    )
 
 
 class _Execution:
