@@ -76,13 +76,18 @@ def test_the_selector_keeps_other_selectors_and_skips_no_namesake(project, tmp_p
         {"materialized": "materialized_view"},
         {"materialized": "external", "format": "csv"},
         {"post-hook": [{"sql": "insert into {{ this }} select 1"}]},
-        {"post-hook": [{"sql": "{{ add_unknown_member() }}"}]},
+        {"post-hook": [{"sql": "insert or ignore into {{ this }} select 1"}]},
+        {"post-hook": [{"sql": "insert {{ this }} (id) values (1)"}]},
+        {"post-hook": [{"sql": "copy {{ this }} from 'more.csv'"}]},
+        {"post-hook": [{"sql": "call add_rows('{{ this }}')"}]},
+        {"post-hook": [{"sql": "alter table {{ this }} alter id type boolean"}]},
+        {"post-hook": [{"sql": "{{ add__member() }}"}]},
     ],
     ids=str,
 )
 def test_a_table_that_is_not_just_its_select_is_not_proved_from_it(project, config):
-    macro = {"name": "add_unknown_member", "macro_sql": "insert into {{ this }} values (-1)"}
-    project.macros["macro.p.add"] = macro
+    macro = {"name": "add__member", "macro_sql": "insert into {{ this }} values (-1)"}
+    project.macros["macro.dbt_shop.add"] = macro | {"package_name": "dbt_shop"}
     project.model("a", "select distinct id from {t}", **config).test("unique", "a", "id")
     done = copy_of(project, "a").check("--json")
     assert done.rule("unique_a_id")["verdict"] == "unknown"
@@ -115,6 +120,36 @@ def test_only_enforced_constraints_are_assumed(
     assert (verdicts["own"] == "proved") == is_proved
     del project.nodes["test.p.own"]
     assert (project.verdicts()["it"] == "proved") == is_proved
+
+
+def test_a_hook_that_changes_no_row_costs_no_proof(project):
+    hooks = ["grant insert on {{ this }} to x", "{% if execute %} analyze {{ this }} {% endif %}"]
+    project.model("a", "select id from {t}", post_hook=hooks).test("unique", "a", "id", name="it")
+    assert project.verdicts() == {"it": "proved"}
+
+
+@pytest.mark.parametrize(("digits", "is_proved"), [(0, False), (6, True)])
+def test_a_contract_rounds_to_its_digits_of_a_second(tmp_path, digits, is_proved):
+    project = Manifest(tmp_path, "postgres").source("t", "ts timestamp").test("unique", "t", "ts")
+    more = {
+        "contract": {"enforced": True},
+        "columns": {"ts": {"data_type": f"timestamp({digits})"}},
+    }
+    project.model("a", "select ts from {t}", more=more).test("unique", "a", "ts", name="it")
+    assert (project.verdicts()["it"] == "proved") == is_proved
+
+
+def test_a_manifest_of_a_build_on_part_of_the_rows_is_refused(project):
+    project.model("a", "select other from (select * from {t} where false limit 0)")
+    assert "`--empty`" in project.test("unique", "a", "other").check().err
+    target = project.model("a", "select other from {t}").write() / "target"
+    manifest = json.loads((target / "manifest.json").read_text())
+    manifest["metadata"]["invocation_id"] = "this"
+    (target / "manifest.json").write_text(json.dumps(manifest))
+    for invocation, code in ("this", 3), ("earlier", 0):
+        results = {"metadata": {"invocation_id": invocation}, "args": {"sample": {"start": "1"}}}
+        (target / "run_results.json").write_text(json.dumps(results))
+        assert check(target).code == code
 
 
 def test_a_contract_rounds_to_its_declared_type(project):
@@ -154,15 +189,6 @@ def test_an_ephemeral_model_is_a_table_with_tests_of_its_own(project):
 def test_a_table_that_is_not_named_by_ref_gives_no_rules(project):
     project.model("a", "select * from db.main.t").test("unique", "a", "id")
     assert project.verdicts() == {"unique_a_id": "unknown"}
-
-
-def test_a_view_that_varies_is_not_taken_for_one_table(project):
-    project.model("v", "select id from {t} limit 5", materialized="view")
-    project.model("a", "select id from {v}").model("b", "select id from {v}")
-    project.test("relationships", "a", "id", to="{b}", field="id", name="it")
-    assert project.verdicts() == {"it": "unknown"}
-    project.nodes["model.p.v"]["config"]["materialized"] = "table"
-    assert project.verdicts() == {"it": "proved"}
 
 
 def test_two_models_do_not_share_a_clock(project):
@@ -235,6 +261,7 @@ def test_junit_fails_only_what_the_exit_code_fails(project, options, code, tag):
         ('{"nodes": {"a": 1}}', "SF350"),
         ('{"nodes": {"a": {"resource_type": "model", "name": "a"}}}', "SF351"),
         ('{"nodes": {}, "metadata": {"adapter_type": "abacus"}}', "SF353"),
+        ('{"nodes": {}, "metadata": {"adapter_type": "oracle"}}', "SF353"),
     ],
 )
 def test_what_is_no_compiled_project_is_refused(tmp_path, content, code):

@@ -8,7 +8,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from sqlglot import exp
 
-from sureflow.frontends.duckdb_catalog import sql_type
+from sureflow.engines.duckdb.types import type_name
 from sureflow.plan import types as t
 from sureflow.plan.display import json_value
 from sureflow.plan.expressions import Call, Column, columns_in
@@ -93,7 +93,7 @@ def _query(rows: Rows, schema: Schema, manifest: Manifest) -> str:
         plain = json_value(value)
         constant = exp.null() if value is None else exp.Literal.string(str(plain))
         is_typed = isinstance(type_, _SIMPLE) and type_ != t.NULL
-        typed = exp.cast(constant, sql_type(type_), dialect="duckdb") if is_typed else constant
+        typed = exp.cast(constant, type_name(type_), dialect="duckdb") if is_typed else constant
         return exp.alias_(typed, name)
 
     selects = [

@@ -11,12 +11,12 @@ from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 
 from sureflow.errors import Diagnostic, EvaluationError, ProjectError, SureflowError
-from sureflow.frontends.sql.scope import is_random
 from sureflow.plan.relations import Plan, schema_of
 from sureflow.plan.rules import Condition, Rule, Unique
-from sureflow.plan.traversal import bottom_up, expressions, tables
-from sureflow.project.dbt import advice, places, templates
+from sureflow.plan.traversal import tables
+from sureflow.project.dbt import advice, places, templates, variation
 from sureflow.project.dbt.hashes import HASHED_KEYS
+from sureflow.project.dbt.hooks import why_not_its_select
 from sureflow.project.dbt.knowledge import Entry, Grounds, Knowledge
 from sureflow.project.dbt.manifest import Manifest, Node
 from sureflow.project.dbt.meaning import (
@@ -68,6 +68,7 @@ class _Checker:
         self.known = Knowledge(self.reader.schemas)
         self.proving = TestProver(self.known)
         self.refuter = Refuter(self.known, self.proving)
+        self.variations: dict[str, variation.Variation] = {}
         self.outcomes: list[Outcome] = []
         self.unread: dict[str, Diagnostic] = {}
         self.warnings = list(manifest.warnings)
@@ -115,8 +116,9 @@ class _Checker:
         parents = (self.manifest.tables.get(id_) for id_ in node.parents)
         above = [self.known.entries[parent.name] for parent in parents if parent]
         entry.ancestors = frozenset([node.name]).union(*(each.ancestors for each in above))
-        if node.materialized in ("view", "ephemeral"):
-            entry.is_steady &= all(each.is_steady for each in above)
+        if entry.plan is None:
+            inherited = (self.variations[each.node.name] for each in above)
+            self.variations[node.name] = variation.of_unread(node, inherited)
         self.reader.schemas[node.name] = entry.schema
         self.known.add(entry)
         self.proving.start_model(node.name, prover)
@@ -138,15 +140,16 @@ class _Checker:
         ties = tuple(dict.fromkeys(warnings.ties(prover)))
         found = [*warnings.warnings(prover, ties), *map(_gap, read.skipped)]
         self.warnings += [_named(places.in_source(w, node, self.manifest), node) for w in found]
-        if why := self.manifest.why_not_its_select(node):
+        if why := why_not_its_select(node, self.manifest):
             # A snapshot has more columns than its query, and an old table may have others.
             is_known = node.catalog or node.kind == "snapshot"
             schema = self.reader.stored(node) if is_known else schema_of(read.plan)
             return Entry(node, schema, None, why), None, []
-        exprs = (expr for part in bottom_up(read.plan) for expr in expressions(part))
-        varies = any(map(is_random, exprs)) or any("LIMIT" in tie.description for tie in ties)
+        cuts_ties = any("LIMIT" in tie.description for tie in ties)
+        self.variations[node.name] = variation.of_model(
+            node, read.plan, self.variations, cuts_ties=cuts_ties
+        )
         entry = Entry(node, schema_of(read.plan), read.plan, reads_clock=reads_clock(read.plan))
-        entry.is_steady = not (varies and node.materialized in ("view", "ephemeral"))
         return entry, prover, list(dict.fromkeys(summary.guarantees(prover)))
 
     def _trace(self, analysed: Callable[[], Prover], rule: Rule) -> Grounds:
@@ -223,7 +226,7 @@ class _Checker:
         self, test: _Test, meaning: Meaning, query: Plan, outcome: Outcome
     ) -> Outcome:
         subject = test.subject
-        if not test.is_of_one_table and (view := self._unsteady(query)):
+        if view := variation.of_test(query, self.variations).view_read_twice():
             return replace(outcome, reason=f"`{view}` can give other rows each time it is read")
         answer = self.proving.prove(meaning, query)
         if answer.verdict.proved and HASHED_KEYS in answer.grounds - set(self.assume):
@@ -249,11 +252,6 @@ class _Checker:
             )
         return outcome
 
-    def _unsteady(self, query: Plan) -> str | None:
-        entries = self.known.entries
-        above = (n for name in tables(query) if name in entries for n in entries[name].ancestors)
-        return min((name for name in above if not entries[name].is_steady), default=None)
-
     def _learn(self, test: _Test, outcome: Outcome | None) -> None:
         self.outcomes += [outcome] if outcome else []
         meaning, name = test.meaning, self.names[test.node]
@@ -264,13 +262,13 @@ class _Checker:
                 table, rule, where = meaning.gives
                 self.known.entries[table].secured_by.update(outcome.uses)
                 self.known.learn(table, rule, lambda: frozenset(outcome.uses), where)
-        elif test.settings.blocks and not self._unsteady_among(test.query):
+        elif test.settings.blocks and self._stays_passed(test.query):
             is_assumed = self._lean_on(name, test.subject, test.query, meaning)
             self.assumptions += [name] * (is_assumed and outcome is None)
 
-    def _unsteady_among(self, query: Plan) -> bool:
-        entries = self.known.entries
-        return any(name not in entries or not entries[name].is_steady for name in tables(query))
+    def _stays_passed(self, query: Plan) -> bool:
+        is_known = tables(query).keys() <= self.known.entries.keys()
+        return is_known and not variation.of_test(query, self.variations).unsteady_view()
 
     def _lean_on(self, name: str, subject: Entry, query: Plan, meaning: Meaning) -> bool:
         if meaning.gives and not self.known.lean_on(*meaning.gives, name):

@@ -35,8 +35,6 @@ class Entry:
     why_no_plan: str = ""
     is_read: bool = True
     reads_clock: bool = False
-    is_steady: bool = True
-    """False for a view that can give other rows each time that it is read."""
     rules: dict[Rule, Rule] = field(default_factory=dict)
     leaned_on: list[tuple[Rule, Condition | None]] = field(default_factory=list)
     """The rules that only a test or a constraint secures, and where each holds."""

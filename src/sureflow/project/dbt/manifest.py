@@ -3,7 +3,8 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -22,20 +23,11 @@ _DIALECTS = {
     "motherduck": "duckdb",
     "mariadb": "mysql",
 }
-_NOT_ITS_SELECT = {
-    "incremental": "an incremental model also holds the rows of earlier runs",
-    "snapshot": "a snapshot also holds the rows of earlier runs",
+_OTHER_NULLS = {
+    **dict.fromkeys(("oracle", "exasol"), "an empty text is NULL there"),
+    "clickhouse": "an outer join fills in defaults there, and not NULL",
 }
-_CHANGES_ROWS = re.compile(
-    r"\b(insert\s+(into|overwrite)|delete\s|merge\s|truncate\s|update\s.*?\sset\s|copy\s+into"
-    r"|create\s+or\s+replace\s+(table|view)|(drop|rename|alter)\s+column|swap\s+with"
-    r"|(masking|access)\s+policy)",
-    re.I | re.S,
-)
-_DEFINES_FUNCTION = re.compile(
-    r"create\s+(?:or\s+replace\s+)?(?:temp\w*\s+)?(?:macro|function)", re.I
-)
-_GIVES_ROWS = re.compile(r"\b(unnest|setof|returns\s+table)\b", re.I)
+_EMPTIED = re.compile(r"\swhere false limit 0\)")
 _COMPILE = "run `dbt docs generate`, which compiles every model and test, and writes the catalog"
 
 
@@ -65,6 +57,11 @@ class Node:
     @property
     def is_input(self) -> bool:
         return self.kind in ("seed", "source")
+
+    @property
+    def is_view(self) -> bool:
+        """Its query runs whenever it is read."""
+        return self.materialized in ("view", "ephemeral")
 
     @property
     def sql(self) -> str | None:
@@ -110,48 +107,6 @@ class Manifest:
     """All that a selector can select."""
     warnings: tuple[Diagnostic, ...] = ()
 
-    def why_not_its_select(self, node: Node) -> str | None:
-        """Why the table may hold other rows than its query gives on today's inputs."""
-        how = node.materialized
-        if how not in ("table", "view", "ephemeral") and not _is_parquet(node):
-            other = f"a `{how}` may hold other rows than its query gives now"
-            return _NOT_ITS_SELECT.get(how, other)
-        hooks = node.config.get("post-hook") or node.config.get("post_hook") or []
-        texts = [hook["sql"] if isinstance(hook, dict) else str(hook) for hook in hooks]
-        if any(map(_CHANGES_ROWS.search, self._with_macros(texts))):
-            return "a post-hook may change its rows"
-        return None
-
-    def functions_giving_rows(self) -> frozenset[str]:
-        """Those that the project's own hooks and macros create."""
-        texts = [macro.get("macro_sql") for macro in self.macros.values()]
-        for raw in self.nodes.values():
-            texts += [raw.get("raw_code")] if raw.get("resource_type") == "operation" else []
-            config = raw.get("config") or {}
-            texts += [str(config.get("pre-hook") or ""), config.get("sql_header")]
-        bodies = (body for text in texts for body in _DEFINES_FUNCTION.split(text or "")[1:])
-        names = (re.search(r"(\w+)\W?\s*\(", body) for body in bodies if _GIVES_ROWS.search(body))
-        return frozenset(name[1].lower() for name in names if name)
-
-    def _with_macros(self, texts: list[str]) -> Iterator[str]:
-        seen: set[str] = set()
-        for text in texts:
-            yield text
-            called = set(re.findall(r"\w+", text)) - seen if "{" in text else set()
-            seen |= called
-            texts += [
-                macro.get("macro_sql") or ""
-                for macro in (self.macros.values() if called else ())
-                if str(macro.get("name")).rpartition("__")[2] in called
-                and not str(macro.get("package_name")).startswith(("dbt", self.adapter))
-            ]
-
-
-def _is_parquet(node: Node) -> bool:
-    config = node.config
-    named = config.get("format") or str(config.get("location") or "parquet").rpartition(".")[2]
-    return node.materialized == "external" and named == "parquet" and not config.get("options")
-
 
 def load_manifest(path: Path, dialect: str | None = None) -> Manifest:
     """`path` is the project's folder, the folder of its artifacts, or the manifest itself."""
@@ -181,6 +136,12 @@ def load_manifest(path: Path, dialect: str | None = None) -> Manifest:
     models = [n for n in tables.values() if n.kind == "model" and n.raw.get("language") != "python"]
     if models and not any(model.sql for model in models):
         raise ProjectError(f"`{file}` holds no compiled SQL", code="SF351", next_step=_COMPILE)
+    if flag := _narrowing_flag(file, manifest, [*models, *tests]):
+        raise ProjectError(
+            f"`{file}` was compiled with `--{flag}`, so its SQL is not that of a real build",
+            code="SF351",
+            next_step=_COMPILE,
+        )
     folders = (file.parent, *([path] if path.is_dir() else []), file.parent / "..")
     root = next((f for f in folders if (f / "dbt_project.yml").exists()), file.parent)
     return Manifest(
@@ -193,6 +154,18 @@ def load_manifest(path: Path, dialect: str | None = None) -> Manifest:
         nodes,
         tuple(warnings),
     )
+
+
+def _narrowing_flag(file: Path, manifest: Json, nodes: list[Node]) -> str | None:
+    """With `--empty` or `--sample`, dbt filters each input, and tests seem unable to fail."""
+    for node in nodes:
+        if _EMPTIED.search(node.sql or "") and not _EMPTIED.search(node.raw.get("raw_code") or ""):
+            return "empty"
+    with suppress(ProjectError, KeyError, TypeError, AttributeError):
+        results = _read(file.with_name("run_results.json"))
+        if results["metadata"]["invocation_id"] == manifest["metadata"]["invocation_id"]:
+            return next((flag for flag in ("empty", "sample") if results["args"].get(flag)), None)
+    return None
 
 
 def _find(path: Path) -> Path:
@@ -221,6 +194,13 @@ def _unreadable(file: Path, cause: str) -> ProjectError:
 
 
 def _dialect(adapter: str) -> Dialect:
+    if adapter in _OTHER_NULLS:
+        raise ProjectError(
+            f"a proof may not hold for the adapter `{adapter}`",
+            code="SF353",
+            cause=_OTHER_NULLS[adapter],
+            next_step=f"if no model depends on that, go on with `--dialect {adapter}`",
+        )
     try:
         return warehouse_dialect(_DIALECTS.get(adapter, adapter))
     except BindError:

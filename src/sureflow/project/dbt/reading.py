@@ -11,17 +11,20 @@ from sureflow.errors.diagnostic import UserText
 from sureflow.frontends.builders import project
 from sureflow.frontends.sql.scope import Lenient
 from sureflow.frontends.sql.warehouse import bind_warehouse_query, column_type, columns_read
-from sureflow.frontends.unknowns import OTHER_COLUMNS, UNKNOWN, forgotten, is_unmodelled
+from sureflow.frontends.unknowns import OTHER_COLUMNS, UNKNOWN, forgotten, is_unmodelled, present_if
 from sureflow.plan import types as t
-from sureflow.plan.expressions import Column, Expr
+from sureflow.plan.expressions import Column, Expr, Opaque
 from sureflow.plan.relations import Alias, Plan, Project, Scan, schema_of
 from sureflow.plan.traversal import bottom_up, rename_tables
 from sureflow.plan.types import Field, Schema, Type
+from sureflow.project.dbt.hooks import functions_giving_rows, why_not_its_select
 from sureflow.project.dbt.manifest import Manifest, Node
 from sureflow.semantics import calls
 
 _PART = r'"(?:[^"]|"")+"|`[^`]+`|\[[^\]]+\]|[\w$-]+'
 _DOTTED = re.compile(rf"(?:{_PART})(?:\.(?:{_PART}))*")
+_ROUNDS = re.compile(r"(time|interval).*\(\s*[0-5]\s*\)", re.I)
+"""A type that keeps fewer digits of a second than ours."""
 _UNDECLARED = " (not by ref)"
 
 
@@ -38,7 +41,7 @@ class Reader:
     def __init__(self, manifest: Manifest) -> None:
         self.manifest, self.dialect = manifest, manifest.dialect
         self.schemas: dict[str, Schema] = {}
-        self._giving_rows = manifest.functions_giving_rows()
+        self._giving_rows = functions_giving_rows(manifest)
         self._types: dict[str, Type] = {}
         self._built = {_path(node): node for node in manifest.tables.values() if node.catalog}
         self._readers: dict[str, list[Node]] = defaultdict(list)
@@ -111,7 +114,10 @@ class Reader:
             for index, column in enumerate(plan.columns):
                 written = declared.get(column.name.lower()) or ""
                 written = written if "(" in written else built.get(column.name.lower(), written)
-                values[index] = (column.name, _converted(column, self.type_of(written)))
+                value = _converted(column, self.type_of(written))
+                if _ROUNDS.search(written):
+                    value = present_if(Opaque("convert", "", (value,), value.type), [value])
+                values[index] = (column.name, value)
         if node.catalog and any(name == OTHER_COLUMNS for name, _ in values):
             # The catalog tells what the `*` of an unknown table held.
             named = {name.lower(): value for name, value in values}
@@ -133,7 +139,7 @@ class Reader:
         types[OTHER_COLUMNS] = UNKNOWN
         self.schemas[node.name] = Schema(tuple(Field(*item) for item in types.items()))
         for reader in readers:
-            if reader.parents == [node.id] and not self.manifest.why_not_its_select(reader):
+            if reader.parents == [node.id] and not why_not_its_select(reader, self.manifest):
                 with suppress(BindError):
                     types |= self._copied_types(reader, node)
         return Schema(tuple(Field(*item) for item in types.items()))

@@ -1,0 +1,68 @@
+"""What dbt does besides running a model's query: materializations, hooks and macros."""
+
+import re
+from collections.abc import Iterator
+
+from sureflow.project.dbt.manifest import Manifest, Node
+
+_NOT_ITS_SELECT = {
+    "incremental": "an incremental model also holds the rows of earlier runs",
+    "snapshot": "a snapshot also holds the rows of earlier runs",
+}
+_CHANGES_ROWS = re.compile(
+    r"\b((insert|upsert|delete|merge|truncate)\s+(?!on\b)|update\s.*?\sset\s|replace\s+into"
+    r"|copy\s+(into|.*?\sfrom\s)|load\s+data|(call|exec|execute)\s+(?!on\b|%|-%|and\b|or\b|statement\b)"
+    r"|create\s+(or\s+replace\s+)?(table|view)|(drop|rename|alter|modify)\s+column|rename\s+to"
+    r"|alter\s+table\s+(\{\{.*?\}\}|\S+)\s+(drop|rename|alter|modify)\s+(?!constraint|primary)"
+    r"|swap\s+with|(masking|access)\s+policy|row\s+(level\s+security|filter)|set\s+mask)",
+    re.I | re.S,
+)
+_DEFINES_FUNCTION = re.compile(
+    r"create\s+(?:or\s+replace\s+)?(?:temp\w*\s+)?(?:macro|function)", re.I
+)
+_GIVES_ROWS = re.compile(r"\b(unnest|setof|returns\s+table)\b", re.I)
+
+
+def why_not_its_select(node: Node, manifest: Manifest) -> str | None:
+    """Why the table may hold other rows than its query gives on today's inputs."""
+    how = node.materialized
+    if how != "table" and not node.is_view and not _is_parquet(node):
+        return _NOT_ITS_SELECT.get(how, f"a `{how}` may hold other rows than its query gives now")
+    hooks = node.config.get("post-hook") or node.config.get("post_hook") or []
+    texts = [hook["sql"] if isinstance(hook, dict) else str(hook) for hook in hooks]
+    if any(map(_CHANGES_ROWS.search, _with_macros(texts, manifest))):
+        return "a post-hook may change its rows"
+    return None
+
+
+def functions_giving_rows(manifest: Manifest) -> frozenset[str]:
+    """Those that the project's own hooks and macros create."""
+    texts = [macro.get("macro_sql") for macro in manifest.macros.values()]
+    for raw in manifest.nodes.values():
+        texts += [raw.get("raw_code")] if raw.get("resource_type") == "operation" else []
+        config = raw.get("config") or {}
+        texts += [str(config.get("pre-hook") or ""), config.get("sql_header")]
+    bodies = (body for text in texts for body in _DEFINES_FUNCTION.split(text or "")[1:])
+    names = (re.search(r"(\w+)\W?\s*\(", body) for body in bodies if _GIVES_ROWS.search(body))
+    return frozenset(name[1].lower() for name in names if name)
+
+
+def _with_macros(texts: list[str], manifest: Manifest) -> Iterator[str]:
+    """The texts, and each macro that they may call, but for those of dbt and its adapters."""
+    seen: set[str] = set()
+    built_in = ("dbt", "dbt_postgres", "dbt_spark", f"dbt_{manifest.adapter}")
+    for text in texts:
+        yield text
+        called = set(re.findall(r"\w+", text)) - seen if "{" in text else set()
+        seen |= called
+        for macro in manifest.macros.values() if called else ():
+            name = str(macro.get("name"))
+            is_called = name in called or name.partition("__")[2] in called  # by `dispatch`
+            if is_called and macro.get("package_name") not in built_in:
+                texts.append(macro.get("macro_sql") or "")
+
+
+def _is_parquet(node: Node) -> bool:
+    config = node.config
+    named = config.get("format") or str(config.get("location") or "parquet").rpartition(".")[2]
+    return node.materialized == "external" and named == "parquet" and not config.get("options")

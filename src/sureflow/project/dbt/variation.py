@@ -1,0 +1,127 @@
+"""Views that give other rows each time they are read, by the clock or by chance.
+
+The prover takes each table for one bag of rows. That is true of one reading of such a view, but
+not of two. So what varies is neither assumed from a test, nor compared with itself.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from sureflow.frontends.sql.lenient import UNREAD
+from sureflow.plan import relations as r
+from sureflow.plan.expressions import Call, Column, Expr, Opaque, columns_in, subexpressions
+from sureflow.plan.traversal import bottom_up, expressions, inputs
+from sureflow.project.dbt.manifest import Node
+from sureflow.prover.explain.replay import Reads
+from sureflow.semantics.catalogue import FUNCTIONS
+
+Views = frozenset[str]
+
+_VARYING = re.compile(
+    r"\b(current_(date|time)\w*|localtime\w*|sys(date|time)\w*|(table)?sample|limit|nextval)\b"
+    r"|\b(now|today|age|get(utc)?date|(clock|statement|transaction|unix)_timestamp"
+    r"|rand\w*|uniform|normal|\w*uuid\w*|newid|seq\d)\s*\(",
+    re.I,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Variation:
+    """The varying views that a table or a query depends on."""
+
+    rows: Views = frozenset()
+    """Those that decide which rows there are."""
+    columns: Mapping[str, Views] = field(default_factory=dict)
+    anew: Counter[str] = field(default_factory=Counter)
+    """How often each is read whenever this is."""
+    earlier: frozenset[tuple[str, str, int]] = frozenset()
+    """Each reading that a stored table was built from: the view, that table, and a number."""
+
+    def unsteady_view(self) -> str | None:
+        """One because of which a test that passed may fail a moment later."""
+        return min(self.rows & self.anew.keys(), default=None)
+
+    def view_read_twice(self) -> str | None:
+        counts = self.anew + Counter(view for view, _, _ in self.earlier)
+        return min((view for view in self.rows if counts[view] > 1), default=None)
+
+
+def of_test(query: r.Plan, known: Mapping[str, Variation]) -> Variation:
+    return _of_plan(query, known)
+
+
+def of_model(
+    node: Node, plan: r.Plan, known: Mapping[str, Variation], *, cuts_ties: bool
+) -> Variation:
+    """`cuts_ties` tells that a LIMIT keeps any of several rows."""
+    if not node.is_view:
+        found = _of_plan(plan, known)
+        made = {(view, node.name, n) for view, count in found.anew.items() for n in range(count)}
+        return Variation(found.rows, found.columns, earlier=found.earlier | made)
+    in_text, seeds, rows_vary = bool(_VARYING.search(node.sql or "")), set[Column](), cuts_ties
+    for part in bottom_up(plan):
+        if isinstance(part, r.Project):
+            seeds.update(column for column, expr in part.items if _varies(expr, in_text))
+        else:
+            rows_vary |= any(_varies(expr, in_text) for expr in expressions(part))
+    own = node.name if seeds or rows_vary else None
+    return _of_plan(plan, known, own, frozenset(seeds), rows_vary=rows_vary)
+
+
+def of_unread(node: Node, parents: Iterable[Variation]) -> Variation:
+    """Of a model whose rows are not known from its query, only the text tells."""
+    varies = _VARYING.search(node.sql or "") or any(parent.anew for parent in parents)
+    if node.is_view and varies:
+        return Variation(frozenset([node.name]), anew=Counter([node.name]))
+    return Variation()
+
+
+def _varies(expr: Expr, in_text: bool) -> bool:
+    """`in_text` answers for a part that was not read."""
+
+    def by_itself(part: Expr) -> bool:
+        if isinstance(part, Call):
+            return FUNCTIONS[part.function].volatility in ("clock", "volatile")
+        if not isinstance(part, Opaque):
+            return False
+        if part.name in (UNREAD, "rows"):
+            return in_text
+        return bool(_VARYING.match(f"{part.name}(")) or not (part.pure or columns_in(part))
+
+    return any(map(by_itself, subexpressions(expr)))
+
+
+def _of_plan(
+    plan: r.Plan,
+    known: Mapping[str, Variation],
+    own: str | None = None,
+    seeds: frozenset[Column] = frozenset(),
+    *,
+    rows_vary: bool = False,
+) -> Variation:
+    """`own` is the view that the plan defines, if that varies by itself in `seeds` or its rows."""
+    scans: dict[r.Plan, Counter[str]] = {}
+    for node in bottom_up(plan):
+        here = Counter([node.table] if isinstance(node, r.Scan) else [])
+        scans[node] = sum((scans[below] for below in inputs(node)), here)
+    above = {name: known[name] for name in scans[plan] if name in known}
+    anew = Counter([own] if own else [])
+    for name, each in above.items():
+        # Two readings are as bad as more, and CTEs can double the count at each step.
+        anew.update({view: min(2, n * scans[plan][name]) for view, n in each.anew.items()})
+    earlier = frozenset().union(*(each.earlier for each in above.values()))
+    if not (anew or earlier):
+        return Variation()
+    reads, itself = Reads(plan), frozenset([own] if own else [])
+
+    def behind(columns: Iterable[Column]) -> Views:
+        reached = reads.behind(columns)
+        stored = (reads.stored[column] for column in reached if column in reads.stored)
+        found = (above[table].columns.get(name, ()) for table, name in stored if table in above)
+        return frozenset().union(*found, () if seeds.isdisjoint(reached) else itself)
+
+    rows = behind(reads.deciding).union(*(each.rows for each in above.values()))
+    columns = {column.name: behind([column]) for column in plan.columns}
+    return Variation(rows | itself if rows_vary else rows, columns, anew, earlier)
