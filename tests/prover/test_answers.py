@@ -2,19 +2,22 @@ import json
 import subprocess
 import sys
 
+import duckdb
 import pytest
 
 from sureflow.errors import VerificationError
 from sureflow.frontends.rules import bind_rule
 from sureflow.frontends.sql import bind_query
+from sureflow.plan.arrow import to_arrow
 from sureflow.plan.expressions import Opaque
 from sureflow.plan.relations import Filter, schema_of
+from sureflow.plan.rules import Condition
 from sureflow.plan.types import BOOLEAN
 from sureflow.prover import prove, stored
 from sureflow.prover.registry import By
 from sureflow.prover.smt import solver
 from tests.support import tpc
-from tests.support.proving import bind, proof_of
+from tests.support.proving import bind, proof_of, schemas_of
 from tests.support.shop import REQUIRES, TABLES, shop
 
 T = {"t": {"a": "!int64", "b": "int64", "s": "string", "x": "float64", "d": "!date"}}
@@ -234,6 +237,11 @@ def test_contradictory_assumptions_are_an_error_with_their_core(core):
         ),
         (
             "SF234",
+            "select arg_min(cust, amount) over (order by id) from orders",
+            "select arg_min(cust, id) over (order by id) from orders",
+        ),
+        (
+            "SF234",
             "select list(amount) from orders",
             "select list(amount order by amount) from orders",
         ),
@@ -332,3 +340,58 @@ def test_many_columns_and_a_long_list():
     sql = f"select {items} from t where c0 in ({', '.join(map(str, range(0, 100_000, 2)))})"
     proof = proof_of(sql, tables, {"t": ["unique(c7)"]}, ["d0 >= 1", "unique(d7)", "d9 > 0"])
     assert [verdict.proved for verdict in proof.verdicts] == [True, True, False]
+
+
+def on_duckdb(sql, tables, rows):
+    connection = duckdb.connect()
+    for name, schema in schemas_of(tables).items():
+        connection.register(name, to_arrow(rows[name], schema))
+    return connection.sql(sql).fetchall()
+
+
+def test_a_limit_in_a_lateral_query_caps_one_run_of_it():
+    tables = {"l": {"id": "!int64", "xs": "array<int64>"}}
+    sql = """select l.id from l join lateral (
+        select * from unnest(l.xs) with ordinality t(v, pos) order by v limit 1) on pos = l.id"""
+    assert len(on_duckdb(sql, tables, {"l": [(1, (5,)), (2, (9, 5))]})) == 2
+    proof = proof_of(sql, tables, {"l": ["unique(id)"]}, ["max_rows(1)", "unique(id)"])
+    assert [verdict.proved for verdict in proof.verdicts] == [False, True]
+
+
+def test_an_outer_column_on_a_padded_side_stays_padded_when_facts_are_compacted():
+    wide = {f"c{i}": "int64" for i in range(400)}
+    tables = {"t": {"a": "!int64"}, "u": wide, "v": {"x": "!int64"}}
+    sql = """select a from t where exists (
+        select c0 from u left join (select 1 from v where x = t.a) on true)"""
+    assert on_duckdb(sql, tables, {"t": [(7,)], "u": [(None,) * 400], "v": []}) == [(7,)]
+    proof = proof_of(sql, tables, {"v": ["x < 0"]}, ["a < 0"], explain=False)
+    assert not proof.verdicts[0].proved
+
+
+@pytest.mark.parametrize(
+    "condition", ["f <> 0.1::double", "f > 0.1::double", "f < 1e300", "f in (1e300, 0.5, 0.1e0)"]
+)
+def test_a_guarantee_on_a_float32_has_constants_of_that_type(condition):
+    tables = {"t": {"f": "!float32"}}
+    rows = {"t": [(0.1,), (0.5,), (3.4028234663852886e38,)]}
+    sql = f"select f from t where {condition}"
+    stated = [r for r in proof_of(sql, tables).guarantees if isinstance(r, Condition)]
+    assert on_duckdb(sql, tables, rows)
+    for rule in stated:
+        assert not on_duckdb(f"from ({sql}) where not ({rule.label})", tables, rows), rule.label
+
+
+def test_a_bound_that_a_float32_needs_suffices_as_written():
+    sql, tables = "select f::int as v from t where f > 0", {"t": {"f": "!float32"}}
+    (hazard,) = proof_of(sql, tables).hazards
+    assert proof_of(sql, tables, {"t": [need.rule.label for need in hazard.needs]}).total
+
+
+@pytest.mark.parametrize(("parent", "follows"), [("decimal(30,2)", True), ("float64", False)])
+def test_a_foreign_key_that_rounds_to_find_its_parent_says_nothing_more(parent, follows):
+    """2^53 and 2^53 + 1 both equal the one double 2^53."""
+    tables = {"t": {"a": "!int64"}, "u": {"x": parent}, "w": {"k": "int64"}}
+    requires = {"t": ["references(a, u.x)"], "u": ["max_rows(1)", "references(x, w.k)"]}
+    claims = ["references(a, u.x)", "max_rows(1)", "references(a, w.k)"]
+    proof = proof_of("select distinct a from t", tables, requires, claims, explain=False)
+    assert [verdict.proved for verdict in proof.verdicts] == [True, follows, follows]

@@ -105,6 +105,8 @@ def constant(value: t.Value, type_: t.Type) -> str:
             # Without an exponent it would be read as a decimal.
             is_plain = "e" in repr(value) or (value.is_integer() and abs(value) < 2**53)
             return repr(value).removesuffix(".0") + ("" if is_plain else "e0")
+        case t.Float() if math.isfinite(value):
+            return f"{value!r}{'' if 'e' in repr(value) else 'e0'}::float"
         case t.Float():
             return f"'{value}'::{'double' if type_.bits == 64 else 'float'}"
         case t.Interval():
@@ -182,6 +184,8 @@ def _is_implicit(cast: Cast) -> bool:
 
 
 def compare(column: Expr, comparison: str, point: d.Point) -> Expr:
+    if column.type == t.FLOAT32 and comparison in ("ge", "le"):
+        point = d.next_single(point, up=comparison == "ge")
     constant_ = Literal(d.from_point(point, column.type), column.type)
     return Call(comparison, (column, constant_), t.BOOLEAN)
 

@@ -71,6 +71,14 @@ def is_volatile(expr: Expr) -> bool:
     )
 
 
+def is_timeless(expr: Expr) -> bool:
+    """Whether it has the same value on a row in every run."""
+    return all(
+        not isinstance(part, Opaque) and _volatility(part) == "immutable"
+        for part in subexpressions(expr)
+    )
+
+
 def reads_clock(plan: Plan) -> bool:
     exprs = (expr for node in bottom_up(plan) for expr in expressions(node))
     return any(_volatility(part) == "clock" for expr in exprs for part in subexpressions(expr))

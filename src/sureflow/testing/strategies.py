@@ -20,6 +20,7 @@ from sureflow.prover.explain.inputs import Database, Inputs, Source, literals, p
 from sureflow.prover.proving import Prover
 from sureflow.prover.ranges import domains as d
 from sureflow.semantics.calls import call
+from sureflow.semantics.values import DAY
 from sureflow.testing.trial import Trial
 
 try:
@@ -158,5 +159,5 @@ def _recent_rows(source: Source) -> Iterator[t.Row]:
         if isinstance(rule, Fresh):
             index = source.position[rule.column]
             type_ = source.columns[index].type
-            point = d.to_point(tomorrow, t.DATE) * (1 if type_ == t.DATE else d.DAY)
+            point = d.to_point(tomorrow, t.DATE) * (1 if type_ == t.DATE else DAY)
             yield put(source.plain, [index], [d.from_point(point, type_)])

@@ -98,7 +98,7 @@ def _with_coverage(facts: Facts, left: Facts, right: Facts, kept: Kept, node: Pl
     facts.origins = origins
 
 
-def _sized(facts: Facts, left: Facts, right: Facts, kept: Kept, kind: str) -> Size:
+def _sized(facts: Facts, left: Facts, right: Facts, kept: Kept, kind: str, lateral: bool) -> Size:
     sides = [left.size, right.size]
     if kind == "full":
         return padding.total_size(
@@ -109,7 +109,8 @@ def _sized(facts: Facts, left: Facts, right: Facts, kept: Kept, kind: str) -> Si
             high=max(right.size.high, 1), factor=max(right.size.factor, 1)
         )
     size = padding.product_size(*sides) if facts.size.high else facts.size
-    for side in (left, right)[: 1 if kind == "left" else 2]:
+    # A padded side does not count its padding, and the size of a subquery is that of one run.
+    for side in [left] if kind == "left" or lateral else [left, right]:
         if size.high and (why := keys.is_key(facts, side.identity)):
             why = because(By.JOIN_PINS_KEY, "the join repeats no row", [why, side.size.why])
             size = side.size._replace(why=why) if side.size.high <= size.high else size
@@ -251,7 +252,7 @@ def join(context: Context, node: Join, left: Facts, right: Facts) -> Facts:
     sides = (
         (right, left, Kept(*kept[::-1])) if pads_left and not pads_right else (left, right, kept)
     )
-    facts.size = _sized(facts, *sides, shape)
+    facts.size = _sized(facts, *sides, shape, lateral)
     facts.names = {column: facts.names[column] for column in node.columns}
     return facts
 

@@ -162,5 +162,6 @@ def _restricted(facts: Facts, kept: Variables) -> Facts:
             for v, m in facts.measured.items()
             if kept.issuperset([v, m.rows, *(key for _, key in m.grouped_by or ())])
         },
-        outer=facts.outer,
+        # A padded copy is NULL on some rows, and the marker that says so may be gone.
+        outer={v: column for v, column in facts.outer.items() if v not in facts.padded},
     )

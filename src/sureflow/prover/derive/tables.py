@@ -1,15 +1,19 @@
 """The facts of a stored table: its schema and its rules."""
 
-from sureflow.plan.expressions import Column, columns_in
+from collections.abc import Sequence
+
+from sureflow.plan.expressions import Cast, Column, columns_in
 from sureflow.plan.logic import is_not_false, is_not_null
 from sureflow.plan.rules import Condition, MaxRows, MinRows, References, Table, Unique
 from sureflow.prover import text
 from sureflow.prover.derive.conditions import assume, narrow
 from sureflow.prover.derive.context import Context, Stored
-from sureflow.prover.facts import Facts, Origin, Size
+from sureflow.prover.facts import Facts, Origin, Size, Variable
 from sureflow.prover.ranges import domains as d
+from sureflow.prover.ranges.casts import is_injective
 from sureflow.prover.registry import By, Why, assumed, because
 from sureflow.prover.results import Assumption
+from sureflow.semantics.coercion import Operand, common_type
 
 _LONGEST_CHAIN = 4
 
@@ -77,22 +81,39 @@ def _follow_references(context: Context, facts: Facts, name: str) -> None:
                 why = because(By.VALUES_ARE_INCLUDED, "", [child.why, stated])
                 columns = dict(zip(rule.parent_columns, variables, strict=True))
                 origin = Origin(rule.table, columns, why, child.needs.union(variables))
-                facts.origins.append(_bounded_by_parent(context, facts, origin))
-                pending.append((origin, depth + 1))
+                if _matches_exactly(context, rule, variables):
+                    pending.append((origin, depth + 1))
+                    origin = _bounded_by_parent(context, facts, origin)
+                facts.origins.append(origin)
+
+
+def _matches_exactly(context: Context, rule: References, variables: Sequence[Variable]) -> bool:
+    """Compared in a type that rounds, values that differ can meet as child and parent."""
+    parent = context.tables.get(rule.table)
+    if parent is None or not set(rule.parent_columns) <= set(parent.schema.names):
+        return False
+    for variable, name in zip(variables, rule.parent_columns, strict=True):
+        sides = [variable, Column.new(name, parent.schema[name].type)]
+        met = common_type([Operand(side.type) for side in sides], comparing=True)
+        if not met or not all(
+            side.type == met or is_injective(Cast(side, met), d.top(side.type)) for side in sides
+        ):
+            return False
+    return True
 
 
 def _bounded_by_parent(context: Context, facts: Facts, origin: Origin) -> Origin:
     name = str(origin.source)
-    table = context.tables.get(name)
-    if table is None or not any(isinstance(rule, Condition | MaxRows) for rule in table.rules):
+    table = context.tables[name]
+    if not any(isinstance(rule, Condition | MaxRows) for rule in table.rules):
         return origin
     if name not in context.parents:
         context.parents[name] = own_facts(context, name, table)
     parent = context.parents[name]
     for column, variable in origin.columns.items():
-        original = parent.origins[0].columns.get(column)
+        original = parent.origins[0].columns[column]
         is_checked = all(need == variable or facts.not_null(need) for need in origin.needs)
-        if original and original.type == variable.type and is_checked:
+        if original.type == variable.type and is_checked:
             domain = d.meet(facts.domains[variable], parent.domains[original].with_null())
             premises: list[Why] = [origin.why, *facts.why(origin.needs), *parent.why([original])]
             if domain.is_empty:

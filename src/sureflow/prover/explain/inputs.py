@@ -16,11 +16,10 @@ from sureflow.prover.derive.tables import stored_facts
 from sureflow.prover.facts import Facts, Variable
 from sureflow.prover.proving import Prover
 from sureflow.prover.ranges import domains as d
-from sureflow.prover.ranges.numbers import single
 from sureflow.prover.smt import terms as s
 from sureflow.semantics.interpreter import Unmodelled, evaluate
 from sureflow.semantics.rules import holds
-from sureflow.semantics.values import key
+from sureflow.semantics.values import DAY, key, single
 
 Database: TypeAlias = dict[str, list[t.Row]]
 MOST_ROWS = 128
@@ -48,7 +47,7 @@ def awkward(type_: t.Type, domain: d.Domain, constants: Sequence[Literal]) -> li
         unit: d.Point = 1.0 if domain.kind == "float" else 10 ** d.scale_of(type_)
         domain = d.meet(domain, d.writable(type_))
         if isinstance(type_, t.Date | t.Timestamp):
-            unit = 1 if type_ == t.DATE else d.DAY
+            unit = 1 if type_ == t.DATE else DAY
             points += [day * unit for day in _DAYS] + [_DAYS[0] * unit + unit // 24]
         points += [
             unit,
@@ -80,8 +79,8 @@ def _near(constant: Literal, type_: t.Type) -> list[d.Point]:
     if isinstance(type_, numbers) and isinstance(constant.type, numbers) and math.isfinite(value):
         return [d.to_point(value, type_)]
     if isinstance(type_, t.Date | t.Timestamp) and isinstance(value, datetime.date):
-        point = d.to_point(value, constant.type) * (d.DAY if constant.type == t.DATE else 1)
-        return [point // d.DAY if type_ == t.DATE else point]
+        point = d.to_point(value, constant.type) * (DAY if constant.type == t.DATE else 1)
+        return [point // DAY if type_ == t.DATE else point]
     return []
 
 

@@ -197,6 +197,12 @@ def _is_order_sensitive(measure: Measure) -> bool:
     return not measure.opaque and MEASURES[measure.function].order_sensitive
 
 
+def _has_own_order(measure: Measure) -> bool:
+    """Then the order of its window does not break its ties."""
+    is_ordered = bool(measure.order_by) or measure.function in ("arg_min", "arg_max")
+    return is_ordered and _is_order_sensitive(measure)
+
+
 def _measure_is_settled(facts: Facts, measure: Measure, group: Sequence[Expr]) -> bool:
     order = [*group, *(key.expr for key in measure.order_by)]
     order += measure.args[1:] if measure.function in ("arg_min", "arg_max") else ()
@@ -245,6 +251,13 @@ def ties(prover: Prover) -> Iterator[Tie]:
                 shown = ", ".join(map(text.show, placed))
                 yield Tie(
                     f"`{measure.function}` depends on the order of rows that tie on ({shown})",
+                    measure.place,
+                )
+            elif _has_own_order(measure) and not _measure_is_settled(
+                facts, measure, over.partition_by
+            ):
+                yield Tie(
+                    f"`{measure.function}` depends on the order of the rows in its frame",
                     measure.place,
                 )
         for column, measure in node.measures if isinstance(node, r.Aggregate) else ():

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from sureflow.plan import types as t
 from sureflow.plan.expressions import Call, Expr, Literal
 from sureflow.prover.ranges.domains import (
-    DAY,
     ENDLESS_DATE,
     ENDLESS_TIMESTAMP,
     Domain,
@@ -14,6 +13,8 @@ from sureflow.prover.ranges.domains import (
     writable,
 )
 from sureflow.prover.ranges.numbers import IntervalRule, Outcome, ints
+from sureflow.semantics.records import constant
+from sureflow.semantics.values import DAY
 
 ORDINARY_DAYS = 100_000_000
 """Within so many days of 1970, dates and timestamps convert and shift without overflow."""
@@ -24,10 +25,8 @@ PART_RANGES = {
     "quarter": (1, 4),
     "week": (1, 53),
     "dow": (0, 6),
-    "dayofweek": (0, 6),
     "isodow": (1, 7),
     "doy": (1, 366),
-    "dayofyear": (1, 366),
     "hour": (0, 23),
     "minute": (0, 59),
     "second": (0, 59),
@@ -62,9 +61,8 @@ def is_finite(a: Domain, type_: t.Type) -> bool:
     return bool(-endless < a.low and a.high < endless)
 
 
-def part_of(call: Call) -> str | None:
-    part = call.args[0]
-    return part.value.lower() if isinstance(part, Literal) and isinstance(part.value, str) else None
+def part_of(call: Call) -> str:
+    return str(constant(call.args[0]))
 
 
 def shift_of(period: Expr, sign: int) -> tuple[int, int] | None:
@@ -125,7 +123,7 @@ def date_part(call: Call, args: Sequence[Domain]) -> Outcome | None:
 
 def date_trunc(call: Call, args: Sequence[Domain]) -> Outcome | None:
     source, a = call.args[1].type, args[1]
-    unit, result_unit, longest = tick(source), tick(call.type), LONGEST.get(part_of(call) or "")
+    unit, result_unit, longest = tick(source), tick(call.type), LONGEST.get(part_of(call))
     if not (unit and result_unit and longest):
         return None
     if not is_ordinary(a, source):

@@ -7,7 +7,6 @@ from sureflow.plan import types as t
 from sureflow.plan.expressions import Cast, Expr
 from sureflow.prover.ranges.calendar import is_ordinary, ordinary
 from sureflow.prover.ranges.domains import (
-    DAY,
     ENDLESS_DATE,
     Domain,
     above,
@@ -18,6 +17,7 @@ from sureflow.prover.ranges.domains import (
     top,
 )
 from sureflow.prover.ranges.numbers import Outcome, floats, ints, rounded, unbounded, widened
+from sureflow.semantics.values import DAY, single
 
 
 def factor(source: t.Type, target: t.Type) -> int | None:
@@ -131,7 +131,8 @@ def operand_range(cast: Cast, result: Domain) -> Domain:
     whole = top(source).with_null(False)
     times = factor(source, target)
     if source == t.FLOAT32 and target == t.FLOAT64:
-        return result
+        values = result.values and frozenset(v for v in result.values if single(v) == v)
+        return make(*result[:5], values, frozenset(h for h in result.holes if single(h) == h))
     if not result.has_range:
         return whole
     if times:

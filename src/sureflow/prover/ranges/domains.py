@@ -9,18 +9,19 @@ import datetime
 import decimal
 import functools
 import math
+import struct
 from collections.abc import Iterable
 from fractions import Fraction
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from sureflow.plan import types as t
+from sureflow.semantics.values import DAY, single
 
 Point: TypeAlias = Any
 Kind: TypeAlias = Literal["int", "float", "text", "other"]
 
 MOST_ROWS = 2**63 - 1
 """No table or group has more, since a count is an int64."""
-DAY = 86_400_000_000
 # The ends of these two ranges stand for `infinity` and `-infinity`.
 ENDLESS_DATE, ENDLESS_TIMESTAMP = 2**31 - 1, 2**63 - 1
 _EPOCH = datetime.datetime(1970, 1, 1)
@@ -131,6 +132,16 @@ def above(point: Point) -> Point:
 
 def below(point: Point) -> Point:
     return math.nextafter(point, -math.inf) if isinstance(point, float) else point - 1
+
+
+def next_single(point: float, *, up: bool) -> float:
+    """The first float32 from `point` on. Bounds are doubles, also those of a float32."""
+    near = single(point)
+    if near == point or (near > point) == up:
+        return near
+    (bits,) = struct.unpack("i", struct.pack("f", abs(near)))
+    (size,) = struct.unpack("f", struct.pack("i", bits + (1 if (point > 0) == up else -1)))
+    return math.copysign(size, point)
 
 
 def meet(a: Domain, b: Domain) -> Domain:

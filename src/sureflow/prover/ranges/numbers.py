@@ -6,7 +6,6 @@ may leave the type, and says whether the function can raise for another reason. 
 
 import math
 import operator
-import struct
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import TypeAlias
@@ -24,6 +23,7 @@ from sureflow.prover.ranges.domains import (
     scale_of,
     truths,
 )
+from sureflow.semantics.values import quotient, single
 
 Outcome: TypeAlias = tuple[Domain, bool]
 IntervalRule: TypeAlias = Callable[[Call, Sequence[Domain]], Outcome | None]
@@ -40,13 +40,6 @@ def floats(low: float, high: float, nan: bool, type_: t.Type = t.FLOAT64) -> Dom
     return make("float", False, low + 0.0, high + 0.0, nan)
 
 
-def single(value: float) -> float:
-    try:
-        return float(struct.unpack("f", struct.pack("f", value))[0])
-    except OverflowError:
-        return math.copysign(INF, value)
-
-
 def widened(low: float, high: float, error: float) -> tuple[float, float]:
     """A range that allows for a relative error. Zero stays, since errors keep the sign."""
     if low and math.isfinite(low):
@@ -60,13 +53,9 @@ def unbounded(a: Domain) -> bool:
     return a.has_range and (a.low == -INF or a.high == INF)
 
 
-def truncated(a: int, b: int) -> int:
-    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
-
-
 def rounded(a: int, unit: int) -> int:
     """`a / unit`, with halves away from zero."""
-    return truncated(2 * a + (unit if a >= 0 else -unit), 2 * unit)
+    return quotient(2 * a + (unit if a >= 0 else -unit), 2 * unit)
 
 
 def same_scale(call: Call) -> bool:
@@ -153,7 +142,7 @@ def _divide(raises_on_zero: bool) -> IntervalRule:
     return rule
 
 
-def _quotient(divide: Callable[[int, int], int]) -> IntervalRule:
+def _whole_division(divide: Callable[[int, int], int]) -> IntervalRule:
     def rule(call: Call, args: Sequence[Domain]) -> Outcome | None:
         a, b = args
         if not (isinstance(call.type, t.Integer) and same_scale(call)):
@@ -289,14 +278,14 @@ NUMBER_RULES: dict[str, IntervalRule] = {
     "multiply": multiply,
     "divide": _divide(raises_on_zero=True),
     "divide_ieee": _divide(raises_on_zero=False),
-    "int_divide": _quotient(truncated),
-    "floor_divide": _quotient(operator.floordiv),
+    "int_divide": _whole_division(quotient),
+    "floor_divide": _whole_division(operator.floordiv),
     "modulo": modulo,
     "negate": negate,
     "abs": absolute,
     "sign": sign,
     "round": _rounding(rounded),
-    "trunc": _rounding(truncated),
+    "trunc": _rounding(quotient),
     "floor": _rounding(operator.floordiv),
     "ceil": _rounding(lambda a, unit: -(-a // unit)),
     "sqrt": sqrt,

@@ -10,10 +10,11 @@ from typing import TypeAlias
 from sureflow.plan import types as t
 from sureflow.plan.expressions import Call, Cast, Literal
 from sureflow.prover.ranges import calendar, casts, numbers
-from sureflow.prover.ranges.domains import DAY, ENDLESS_DATE, is_exact_number, scale_of
+from sureflow.prover.ranges.domains import ENDLESS_DATE, is_exact_number, scale_of
 from sureflow.prover.smt import terms as s
 from sureflow.prover.smt.terms import Term, compute, number, test
 from sureflow.prover.smt.values import INFINITY, NAN, can_write, is_finite
+from sureflow.semantics.values import DAY
 
 Exact: TypeAlias = tuple[Term, Term] | None
 Encoding: TypeAlias = Callable[[Call, Sequence[Term]], Exact]
@@ -253,7 +254,7 @@ def _whole_lemma(low: int, high: int) -> Lemma:
 
 
 def _truncation_lemma(call: Call, args: Sequence[Term], result: Term) -> Term | None:
-    source, longest = call.args[1].type, calendar.LONGEST.get(calendar.part_of(call) or "")
+    source, longest = call.args[1].type, calendar.LONGEST.get(calendar.part_of(call))
     unit, result_unit, reach = (
         calendar.tick(source),
         calendar.tick(call.type),
