@@ -13,6 +13,7 @@ from sureflow.plan.expressions import Call, Cast, Column, Expr, Literal
 from sureflow.plan.logic import conjuncts
 from sureflow.plan.rules import Condition, Fresh, Rule, Table, other_table
 from sureflow.prover.stored import rules_from_json, rules_to_json
+from sureflow.semantics.properties import is_timeless
 
 FORMAT = "sureflow-contract/1"
 OUR_CHECKS = "sureflow_"
@@ -77,7 +78,8 @@ def lasting_rules(promised: Table | None) -> tuple[Rule, ...]:
     return tuple(
         replace(rule, place=None)
         for rule in (promised.rules if promised else ())
-        if not (other_table(rule) or isinstance(rule, Fresh) or getattr(rule, "approx", False))
+        if not (other_table(rule) or isinstance(rule, Fresh))
+        and (not isinstance(rule, Condition) or (is_timeless(rule.expr) and not rule.approx))
     )
 
 

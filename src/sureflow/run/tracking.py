@@ -7,14 +7,13 @@ import pyarrow as pa
 
 from sureflow.engines.protocol import ArrowTable, Dataset
 from sureflow.graph.model import Flow
-from sureflow.incremental.limits import why_unstable
 from sureflow.io.changes import Change, NoChange, Tracked, can_look_up, look_up, values_of
 from sureflow.io.cursors import AppendedRows
 from sureflow.io.protocol import Commit, Json
 from sureflow.plan.fingerprint import rule_fingerprint
-from sureflow.plan.relations import Filter, Values
 from sureflow.plan.rules import Condition, References, Rule, Unique
 from sureflow.run.context import Context
+from sureflow.semantics.properties import is_timeless
 from sureflow.verification.data import Data
 from sureflow.verification.results import Finding
 from sureflow.verification.rules import check_rules
@@ -117,7 +116,8 @@ def check_change(
     """`data` has the table after the change, and the rules held before it."""
     after = data.given[name]
     new = ArrowTable(name, after.schema, change.inserts)
-    conditions = [rule for rule in rules if isinstance(rule, Condition) and not _timed(rule)]
+    # A row that met a rule on the clock once may not meet it now.
+    conditions = [rule for rule in rules if isinstance(rule, Condition) and is_timeless(rule.expr)]
     found = dict.fromkeys(conditions, Finding())
     if change.inserts.num_rows:
         findings = check_rules(data.including({name: new}), name, conditions)
@@ -165,8 +165,3 @@ def _near_foreign_key(
         children = look_up(child, {mine: values for (mine, _), values in keys.items()})
     parents = look_up(parent, {theirs: values for (_, theirs), values in keys.items()})
     return {name: children, rule.table: parents}
-
-
-def _timed(rule: Condition) -> bool:
-    """A row that met such a rule once may not meet it now."""
-    return why_unstable(Filter(Values((), ()), rule.expr)) is not None

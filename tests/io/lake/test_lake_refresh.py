@@ -278,3 +278,11 @@ def test_a_row_that_one_sink_refuses_changes_no_other(delta):
     with pytest.raises(errors.BuildError, match="refuses"):
         second.refresh()
     assert len(delta.read("first")) == 1
+
+
+def test_a_rule_that_reads_the_clock_is_not_stored_for_later_readers(lake):
+    a = lake.create("a", ints("k v", (1, 1)))
+    rules = ["v < year(now())", "v < 9"]
+    query("FROM a", a=a, requires=rules, ensures=rules).write(lake.sink("out")).refresh()
+    stored = lake.source("out").contract().guarantees
+    assert [rule in stored for rule in rules] == [False, True]

@@ -40,7 +40,7 @@ from sureflow.plan.relations import Filter, scan, select
 from sureflow.plan.rules import Condition, Rule, Table, Unique
 from sureflow.plan.types import Schema, Value
 from sureflow.prover import prove
-from sureflow.semantics.properties import is_volatile, reads_clock
+from sureflow.semantics.properties import is_timeless, is_volatile
 
 
 class LakeReader:
@@ -310,11 +310,9 @@ def bound_check(text: str, schema: Schema) -> Condition | None:
 
 
 def _bound_where(text: Any, schema: Schema) -> Condition:
-    rule, rows = bind_rule(text, schema, {}), scan("rows", schema)
-    if isinstance(rule, Condition) and not (rule.or_null or rule.approx):
-        kept = Filter(rows, rule.over(rows.columns))
-        if not is_volatile(rule.expr) and not reads_clock(kept):
-            return rule
+    rule = bind_rule(text, schema, {})
+    if isinstance(rule, Condition) and not (rule.or_null or rule.approx) and is_timeless(rule.expr):
+        return rule
     raise SchemaError(
         f"`where={text!r}` is not a condition whose value depends on the row alone",
         code="SF586",
