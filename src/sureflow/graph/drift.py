@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from sureflow.errors import BindError, Diagnostic
 from sureflow.graph.model import Graph
+from sureflow.plan.reads import Reads
 from sureflow.plan.rules import Rule, Table, other_columns, other_table, own_columns
 from sureflow.plan.types import Schema
-from sureflow.prover.explain.replay import Reads
 
 _SHOWN = 20
 

@@ -22,6 +22,7 @@ _TOKEN = re.compile(
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _AGGREGATES = ("count", "sum", "min", "max", "count_distinct")
 _MOST_TOKENS, _DEEPEST, _LONGEST_NUMBER = 400, 50, 100
+_Side: TypeAlias = Literal["target", "source", "input"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +30,7 @@ class Total:
     """An aggregate over a table of the flow, the driver's written records, or an input."""
 
     function: str
-    side: Literal["target", "source", "input"]
+    side: _Side
     table: str
     columns: Columns
     """Stand for the table's columns in `argument`."""
@@ -282,9 +283,8 @@ class _Parser:
                 message = f"`{table}` has no column `{column.name}`"
                 self._fail("SF168", message, suggest(column.name, choices), column)
             argument = named[found]
-        if table in scope.targets.values():
-            return self._total(first, function, "target", table, columns, argument)
-        return self._total(first, function, "input", table, columns, argument)
+        side: _Side = "target" if table in scope.targets.values() else "input"
+        return self._total(first, function, side, table, columns, argument)
 
     def _only_target(self, token: _Token) -> str:
         outputs = set(self._scope.targets.values())
@@ -307,7 +307,7 @@ class _Parser:
         self,
         first: _Token,
         function: str,
-        side: Literal["target", "source", "input"],
+        side: _Side,
         table: str,
         columns: Columns,
         argument: Expr | None,

@@ -1,15 +1,11 @@
 """Digests that say whether two runs compute the same thing. Comments and layout don't count."""
 
-import hashlib
 from collections.abc import Iterable
 
 from sureflow.graph.model import Assertion, Flow, Graph
+from sureflow.plan.fingerprint import digest as digest
 from sureflow.plan.fingerprint import fingerprint, rule_fingerprint
 from sureflow.plan.rules import Rule
-
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
 
 
 def graph_digest(graph: Graph) -> str:

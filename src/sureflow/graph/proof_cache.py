@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from sureflow.graph.identity import digest
 from sureflow.io.local import write_json
+from sureflow.plan.fingerprint import digest
 from sureflow.plan.relations import Plan
 from sureflow.plan.rules import Rule, Table
 from sureflow.prover import prove

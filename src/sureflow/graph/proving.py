@@ -25,7 +25,9 @@ from sureflow.semantics.properties import is_volatile
 _MOST_FLOWS_FUSED = 40
 
 
-class Prover(Protocol):
+class Prove(Protocol):
+    """`prove`, or a cache before it."""
+
     def __call__(
         self, plan: Plan, tables: Mapping[str, Table], rules: Sequence[Rule], /, *, explain: bool
     ) -> Proof: ...
@@ -112,7 +114,7 @@ class GraphProof:
     """Proves flows one after another, each from what is known of its inputs."""
 
     known: dict[str, Table]
-    prover: Prover = prove
+    prover: Prove = prove
     explain: bool = True
     derived: set[str] = field(default_factory=set)
     """The tables that a flow makes. What is required of those is proved, not validated."""
@@ -220,15 +222,24 @@ class GraphProof:
         verdicts = [_focused(verdict, fused[0] if fused else plan) for verdict in verdicts]
         return replace(proof, verdicts=tuple(map(self._without_impossible_input, verdicts)))
 
+    def _plan_behind(self, table: str) -> Plan | None:
+        """The plan of which a flow's table is, for certain, the result on this run's inputs."""
+        proof = self._made_by.get(table)
+        if proof is None or proof.flow.settings.mode != "replace":
+            return None
+        flow, is_checked = proof.flow, any(claim.handling == "check" for claim in proof.claims)
+        if flow.settings.dead_letters or is_checked or not proof.deterministic:
+            return None
+        return flow.plan_of(next(output for output in flow.outputs if output.name == table))
+
     def _by_origin(self, plan: Plan, assumed: dict[str, Table], verdict: Verdict) -> Verdict:
         """A key into a flow's table, from one into an input of which that table loses no value."""
         pending = [verdict.rule] if isinstance(verdict.rule, References) else []
         for rule in itertools.islice(pending, _MOST_FLOWS_FUSED):
-            maker = self._made_by.get(rule.table)
-            if maker is None or not _is_its_plan(maker):
+            behind = self._plan_behind(rule.table)
+            if behind is None:
                 continue
-            output = next(output for output in maker.flow.outputs if output.name == rule.table)
-            for table, columns in covered_columns(maker.flow.plan_of(output), rule.parent_columns):
+            for table, columns in covered_columns(behind, rule.parent_columns):
                 origin = replace(rule, table=table, parent_columns=columns)
                 known = {table: self.known[table], **assumed}
                 (found,) = self.prover(plan, known, [origin], explain=self.explain).verdicts
@@ -241,34 +252,31 @@ class GraphProof:
     def _without_impossible_input(self, verdict: Verdict) -> Verdict:
         """Rows made up for a flow's table may be none that its plan can give."""
         shown = verdict.counterexample.inputs if verdict.counterexample else ()
-        if any(name in self._made_by and _is_its_plan(self._made_by[name]) for name in shown):
+        if any(map(self._plan_behind, shown)):
             return replace(verdict, status="unknown", counterexample=None, suggestion=())
         return verdict
 
     def _fused(self, plan: Plan, assumed: dict[str, Table]) -> tuple[Plan, dict[str, Table]] | None:
-        opened: dict[str, Flow] = {}
+        opened: dict[str, Plan] = {}
         pending = list(tables(plan))
         while pending and len(opened) < _MOST_FLOWS_FUSED:
             name = pending.pop(0)
-            maker = self._made_by.get(name)
-            if name not in opened and maker and _is_its_plan(maker):
-                opened[name] = maker.flow
-                pending += tables(maker.flow.plan)
+            if name not in opened and (behind := self._plan_behind(name)):
+                opened[name] = behind
+                pending += tables(behind)
         if not opened:
             return None
         views: dict[str, Plan] = {}
         merged = dict(assumed)
         for name in (name for name in self._made_by if name in opened):
-            flow = opened[name]
-            output = next(output for output in flow.outputs if output.name == name)
-            views[name] = inline(flow.plan_of(output), views)
-            for table, more in self.assumptions(flow).items():
+            views[name] = inline(opened[name], views)
+            for table, more in self.assumptions(self._made_by[name].flow).items():
                 rules = merged.get(table, more).rules + more.rules
                 merged[table] = Table(more.schema, tuple(dict.fromkeys(rules)))
         return inline(plan, views), merged
 
 
-def prove_graph(graph: Graph, prover: Prover = prove, *, explain: bool = True) -> GraphProof:
+def prove_graph(graph: Graph, prover: Prove = prove, *, explain: bool = True) -> GraphProof:
     known = {
         name: Table(source.table.schema, source.table.rules + source.requires)
         for name, source in graph.sources.items()
@@ -286,17 +294,6 @@ def _focused(verdict: Verdict, plan: Plan) -> Verdict:
     read = {column.name for expr in exprs for column in columns_in(expr)}
     read.update(other_columns(verdict.rule))
     return replace(verdict, counterexample=replace(verdict.counterexample, read=tuple(read)))
-
-
-def _is_its_plan(proof: FlowProof) -> bool:
-    """Whether the flow's table is, for certain, what its plan gives on this run's inputs."""
-    settings = proof.flow.settings
-    return (
-        settings.mode == "replace"
-        and not settings.dead_letters
-        and proof.deterministic
-        and all(claim.handling != "check" for claim in proof.claims)
-    )
 
 
 def _some_rows_of(plan: Plan) -> Plan:

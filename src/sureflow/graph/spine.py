@@ -4,7 +4,6 @@ Along it each row comes from one record of one table, the driver. So the driver 
 partitions, and an error can be laid at one record's door.
 """
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -19,7 +18,7 @@ from sureflow.plan.relations import (
     Unnest,
     Window,
 )
-from sureflow.plan.traversal import bottom_up, inputs
+from sureflow.plan.traversal import inputs, readers_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +35,7 @@ class Spine:
 
 
 def spine_of(plan: Plan, *, through_windows: bool = False) -> Spine:
-    readers = Counter(child for node in bottom_up(plan) for child in inputs(node))
+    readers = readers_of(plan)
     steps: list[Plan] = []
     node = plan
     while not isinstance(node, Scan):

@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal as OneOf
-from typing import TypeAlias, assert_never
+from typing import TypeAlias, TypeVar, assert_never
 
 from sureflow.errors import Place
 from sureflow.plan.types import BOOLEAN, Type, Value
@@ -174,8 +174,16 @@ class Over:
     order_by: tuple[SortKey, ...] = ()
     frame: Frame = Frame()
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether each row's frame is its whole partition."""
+        all_tie = self.frame.unit != "rows" and not self.order_by
+        ends = (self.frame.start, self.frame.end)
+        return all(end is None or (all_tie and end == 0) for end in ends)
+
 
 Rewrite: TypeAlias = Callable[[Expr], Expr]
+_Holder = TypeVar("_Holder")
 
 
 def operands(expr: Expr) -> tuple[Expr, ...]:
@@ -252,3 +260,19 @@ def map_over(over: Over, rewrite: Rewrite) -> Over:
         map_sort_keys(over.order_by, rewrite),
         over.frame,
     )
+
+
+def mapped_by(mapper: Callable[[_Holder, Rewrite], object], holder: _Holder) -> list[Expr]:
+    """The expressions of `holder` that a function such as `map_measure` rewrites."""
+    found: list[Expr] = []
+
+    def collect(expr: Expr) -> Expr:
+        found.append(expr)
+        return expr
+
+    mapper(holder, collect)
+    return found
+
+
+def parts_of(item: Measure | Over) -> list[Expr]:
+    return mapped_by(map_over, item if isinstance(item, Over) else Over(item))

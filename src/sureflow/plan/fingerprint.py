@@ -1,4 +1,4 @@
-"""A digest of a plan's structure that is the same in every process."""
+"""Digests of plans and rules that are the same in every process."""
 
 import hashlib
 from collections.abc import Callable
@@ -14,6 +14,11 @@ from sureflow.plan.traversal import bottom_up
 _COSMETIC = frozenset({"place", "label"})
 
 
+def digest(*parts: object) -> str:
+    """Of values whose `repr` says all of them."""
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
+
+
 def fingerprint(plan: Plan) -> str:
     """Equal for two plans that differ only in their column ids and places."""
     numbers: dict[Column, int] = {}
@@ -22,19 +27,18 @@ def fingerprint(plan: Plan) -> str:
     def number(column: Column) -> int:
         return numbers.setdefault(column, len(numbers))
 
-    digest = hashlib.sha256()
+    spelled = []
     for position, node in enumerate(bottom_up(plan)):
-        digest.update(_spell(node, number, positions).encode(errors="backslashreplace"))
+        spelled.append(_spell(node, number, positions))
         positions[id(node)] = position
-    return digest.hexdigest()[:32]
+    return digest(*spelled)
 
 
 def rule_fingerprint(rule: Rule) -> str:
     """Equal for two rules that say the same of columns with the same names and types."""
     columns = columns_in(rule.expr) if isinstance(rule, Condition) else ()
     names = [column.name for column in columns]
-    text = _spell(rule, lambda column: names.index(column.name), {})
-    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:32]
+    return digest(_spell(rule, lambda column: names.index(column.name), {}))
 
 
 def _spell(value: Any, number: Callable[[Column], int], nodes: dict[int, int]) -> str:

@@ -1,15 +1,19 @@
 """Walking and rebuilding plans. Each node is visited once, and depth costs no stack."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import assert_never
+from typing import TypeVar, assert_never
 
 from sureflow.plan.expressions import (
+    Column,
     Expr,
+    Measure,
     Rewrite,
     map_measure,
     map_over,
     map_sort_keys,
+    mapped_by,
 )
 from sureflow.plan.relations import (
     Aggregate,
@@ -29,6 +33,8 @@ from sureflow.plan.relations import (
     Window,
 )
 from sureflow.plan.types import Schema
+
+_Node = TypeVar("_Node")
 
 
 def inputs(plan: Plan) -> tuple[Plan, ...]:
@@ -62,10 +68,10 @@ def with_inputs(plan: Plan, new: tuple[Plan, ...]) -> Plan:
             return replace(plan, source=new[0])
 
 
-def bottom_up(plan: Plan) -> Iterator[Plan]:
-    """Every node once, each after its inputs."""
-    seen: set[Plan] = {plan}
-    stack = [(plan, iter(inputs(plan)))]
+def post_order(root: _Node, below: Callable[[_Node], Iterable[_Node]]) -> Iterator[_Node]:
+    """Every node of a graph once, each after those below it."""
+    seen = {root}
+    stack = [(root, iter(below(root)))]
     while stack:
         node, pending = stack[-1]
         child = next((child for child in pending if child not in seen), None)
@@ -74,7 +80,17 @@ def bottom_up(plan: Plan) -> Iterator[Plan]:
             yield node
         else:
             seen.add(child)
-            stack.append((child, iter(inputs(child))))
+            stack.append((child, iter(below(child))))
+
+
+def bottom_up(plan: Plan) -> Iterator[Plan]:
+    """Every node once, each after its inputs."""
+    return post_order(plan, inputs)
+
+
+def readers_of(plan: Plan) -> Counter[Plan]:
+    """How often each node is an input of another."""
+    return Counter(source for node in bottom_up(plan) for source in inputs(node))
 
 
 def rewrite_plan(plan: Plan, rewrite: Callable[[Plan], Plan]) -> Plan:
@@ -111,14 +127,13 @@ def map_expressions(plan: Plan, rewrite: Rewrite) -> Plan:
 
 def expressions(plan: Plan) -> list[Expr]:
     """The expressions that the one node `plan` evaluates."""
-    found: list[Expr] = []
+    return mapped_by(map_expressions, plan)
 
-    def collect(expr: Expr) -> Expr:
-        found.append(expr)
-        return expr
 
-    map_expressions(plan, collect)
-    return found
+def measures_of(node: Plan) -> list[tuple[Column, Measure]]:
+    if isinstance(node, Window):
+        return [(column, over.measure) for column, over in node.items]
+    return list(node.measures) if isinstance(node, Aggregate) else []
 
 
 def tables(plan: Plan) -> dict[str, Schema]:

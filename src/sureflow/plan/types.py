@@ -215,6 +215,10 @@ class Schema:
         return f"({', '.join(map(str, self.fields))})"
 
 
+def scale_of(type_: Type) -> int:
+    return type_.scale if isinstance(type_, Decimal) else 0
+
+
 def parts(type_: Type) -> Iterator[Type]:
     """The type, and every type nested in it."""
     yield type_

@@ -2,7 +2,6 @@
 
 import math
 
-from sureflow.plan import relations as r
 from sureflow.plan import rules
 from sureflow.plan import types as t
 from sureflow.plan.expressions import (
@@ -15,8 +14,9 @@ from sureflow.plan.expressions import (
     operands,
 )
 from sureflow.plan.logic import all_of, any_of, negation
+from sureflow.plan.reads import Reads
+from sureflow.plan.traversal import measures_of
 from sureflow.prover.derive.context import Aggregated, Copied
-from sureflow.prover.explain.replay import Reads
 from sureflow.prover.facts import Facts, Size
 from sureflow.prover.proving import Prover
 from sureflow.prover.ranges import measures
@@ -88,15 +88,10 @@ def rounding_bound(prover: Prover, rule: rules.Condition) -> float:
     """The most that the two sides of a comparison in `rule` move against each other."""
     goal, facts, reads = prover.goal(rule), prover.facts, Reads(prover.plan)
     rounded = {
-        c
+        column
         for node in prover.context.read
-        if isinstance(node, r.Aggregate | r.Window)
-        for c, item in (
-            node.measures
-            if isinstance(node, r.Aggregate)
-            else [(c, o.measure) for c, o in node.items]
-        )
-        if item.function in ("sum", "avg") and c.type == t.FLOAT64
+        for column, measure in measures_of(node)
+        if measure.function in ("sum", "avg") and column.type == t.FLOAT64
     }
     # Rounding that decides which rows there are has no bound.
     if not rounded.isdisjoint(reads.behind(reads.deciding + reads.steering)):

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
-from sureflow.plan.expressions import Column, Expr, Measure
+from sureflow.plan.expressions import Column, Expr, Measure, operands
 from sureflow.plan.relations import Plan
 from sureflow.prover.ranges.domains import MOST_ROWS, Domain
 from sureflow.prover.registry import TYPED, Why
@@ -142,6 +142,10 @@ class Facts:
 
     def why(self, variables: Iterable[Variable]) -> list[Why]:
         return [self.reasons[variable] for variable in variables if variable in self.reasons]
+
+    def definitions(self) -> dict[Variable, Expr]:
+        """What each computed variable equals."""
+        return {p.defines: operands(p.expr)[1] for p in self.predicates if p.defines}
 
     def not_null(self, variable: Variable) -> bool:
         return not self.domains[variable].null

@@ -42,11 +42,7 @@ def lemmas(totals: Totals, facts: Facts, goal: Expr) -> list[Lemma]:
     found = [lemma for variable in measures for lemma in _by_count(totals, facts, variable)]
     found += (lemma for variable in measures for lemma in _bounds_table(facts, variable))
     forms = [{a: Fraction(1), b: Fraction(-1)} for a, b in itertools.combinations(measures, 2)]
-    definitions = {
-        p.defines: p.expr.args[1]
-        for p in facts.predicates
-        if p.defines and isinstance(p.expr, Call)
-    }
+    definitions = facts.definitions()
     for part in subexpressions(goal) if measures else ():
         part = definitions.get(part, part) if isinstance(part, Column) else part
         if isinstance(part, Call) and part.function in (*OPPOSITE, "not_distinct"):
@@ -113,7 +109,7 @@ def _by_count(totals: Totals, facts: Facts, variable: Variable) -> Iterator[Lemm
     """A total lies between the size of its group times the bounds of what one row adds."""
     measure, source, count = facts.measured[variable][:3]
     if (added := summand(measure)) is not None:
-        domain, unit = Scope(source.domains).value(added), 10 ** d.scale_of(added.type)
+        domain, unit = Scope(source.domains).value(added), 10 ** t.scale_of(added.type)
         ends = [domain.low, domain.high] * domain.has_range + [0] * domain.null
         why = because(By.AGGREGATE_RANGE, "", source.why(columns_in(added)))
         for sign, end in ((1, min(ends)), (-1, max(ends))):

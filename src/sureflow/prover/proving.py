@@ -108,10 +108,8 @@ class Prover:
                 return self._same_total(ONE, self.totals.table(rule.table), ONE)
             case rules.Conserves():
                 table = self.totals.table(rule.table)
-                ours, theirs = (
-                    self.columns[rule.column],
-                    r.by_name(table.columns)[rule.source_column],
-                )
+                ours = self.columns[rule.column]
+                theirs = r.by_name(table.columns)[rule.source_column]
                 if all(is_summable(column.type, self.context.ideal) for column in (ours, theirs)):
                     return self._same_total(ours, table, theirs)
                 return None
@@ -186,11 +184,9 @@ class Prover:
         operation, facts = site.operation, site.facts
         if not isinstance(operation, Call | Cast) or self._hazard_work > _MOST_HAZARD_WORK:
             return False
-        variables = [variable for expr in (operation, *site.path) for variable in columns_in(expr)]
+        variables = site.variables
         _, predicates = self.goals.bearing_on(facts, variables)
-        is_related = any(len(p.variables) > 1 and not p.equates for p in predicates) or bool(
-            site.path
-        )
+        is_related = site.path or any(len(p.variables) > 1 and not p.equates for p in predicates)
         is_encoded = (
             d.is_exact_number(operation.type) or getattr(operation, "function", "") == "divide"
         )

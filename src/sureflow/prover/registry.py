@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, unique
 
+from sureflow.plan.traversal import post_order
 from sureflow.prover.results import Assumption, Step
 
 
@@ -80,17 +81,7 @@ def assumed(assumption: Assumption) -> Why:
 
 def chain(why: Why) -> Iterator[Why]:
     """Every step once, each after its premises."""
-    seen = {why}
-    stack = [(why, iter(why.premises))]
-    while stack:
-        step, pending = stack[-1]
-        premise = next((premise for premise in pending if premise not in seen), None)
-        if premise is None:
-            stack.pop()
-            yield step
-        else:
-            seen.add(premise)
-            stack.append((premise, iter(premise.premises)))
+    return post_order(why, lambda step: step.premises)
 
 
 def steps(why: Why) -> tuple[Step, ...]:

@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from sureflow.errors import Diagnostic, Place
 from sureflow.plan.display import json_value, show_table
@@ -11,6 +11,9 @@ from sureflow.plan.rules import Rule
 from sureflow.plan.types import Row, Type, Value
 from sureflow.prover import theorems
 
+HazardKind: TypeAlias = Literal[
+    "overflow", "sum_overflow", "division_by_zero", "cast", "several_rows", "other"
+]
 _NARROW = 6
 
 
@@ -121,7 +124,7 @@ class Verdict:
 class Hazard:
     """An operation that is not proved never to raise."""
 
-    kind: Literal["overflow", "sum_overflow", "division_by_zero", "cast", "several_rows", "other"]
+    kind: HazardKind
     diagnostic: Diagnostic
     needs: tuple[Assumption, ...] = ()
     """Further assumptions under which it has been proved not to raise."""

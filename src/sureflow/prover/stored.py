@@ -1,9 +1,12 @@
-"""Proofs as JSON, for a cache. Reading one builds only the records that a proof is made of."""
+"""Proofs as JSON for a cache, and rules as JSON for a table's stored contract.
+
+A record is tagged with the names of its module and class, so those are part of the format. Reading
+builds only the records that a proof is made of.
+"""
 
 import datetime
 import decimal
 import functools
-import hashlib
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
@@ -14,10 +17,10 @@ from sureflow.errors import Diagnostic, Place
 from sureflow.plan import expressions, types
 from sureflow.plan import rules as stated
 from sureflow.plan.expressions import Column, subexpressions
-from sureflow.plan.fingerprint import fingerprint, rule_fingerprint
-from sureflow.plan.relations import Aggregate, Plan, Window
+from sureflow.plan.fingerprint import digest, fingerprint, rule_fingerprint
+from sureflow.plan.relations import Plan
 from sureflow.plan.rules import Rule, Table
-from sureflow.plan.traversal import bottom_up
+from sureflow.plan.traversal import bottom_up, measures_of
 from sureflow.plan.traversal import expressions as evaluated
 from sureflow.prover import results
 from sureflow.prover.results import Proof
@@ -52,8 +55,7 @@ def proof_key(
 
     known = [(n, t.schema, [spell(rule) for rule in t.rules]) for n, t in sorted(tables.items())]
     parts = (fingerprint(plan), list(_places(plan)), known, [spell(rule) for rule in rules])
-    text = repr((FORMAT, _versions(), explain, parts))
-    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:32]
+    return digest(FORMAT, _versions(), explain, *parts)
 
 
 @functools.cache
@@ -70,8 +72,7 @@ def _versions() -> list[str]:
 def _places(plan: Plan) -> Iterator[Place | None]:
     for node in bottom_up(plan):
         parts: list[object] = [node, *(p for e in evaluated(node) for p in subexpressions(e))]
-        parts += [m for _, m in node.measures] if isinstance(node, Aggregate) else []
-        parts += [over.measure for _, over in node.items] if isinstance(node, Window) else []
+        parts += [measure for _, measure in measures_of(node)]
         yield from (getattr(part, "place", None) for part in parts)
 
 

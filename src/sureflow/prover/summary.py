@@ -76,26 +76,17 @@ def guarantees(prover: Prover) -> Iterator[rules.Rule]:
     ]
     for key in strong + weak:
         names = tuple(named[variable].name for variable in key)
-        yield from (
-            [text.unique(names, or_null=key in weak)]
-            if key
-            else [rules.MaxRows(1, label="max_rows(1)")] * (size.high > 1)
-        )
+        if key:
+            yield text.unique(names, or_null=key in weak)
+        elif size.high > 1:
+            yield rules.MaxRows(1, label="max_rows(1)")
     yield from _references(prover, named)
     for origin in facts.origins:
-        is_kept = (
-            origin.row
-            and origin.covered
-            and origin.row in origin.covered
-            and facts.not_null(origin.row)
-        )
-        if (
-            is_kept
-            and origin.row
-            and isinstance(origin.source, str)
-            and keys.is_key(facts, [origin.row])
-        ):
-            yield rules.SameRowsAs(origin.source, label=f"same_rows_as({text.name(origin.source)})")
+        row, source = origin.row, origin.source
+        if row is None or row not in (origin.covered or ()) or not isinstance(source, str):
+            continue
+        if facts.not_null(row) and keys.is_key(facts, [row]):
+            yield rules.SameRowsAs(source, label=f"same_rows_as({text.name(source)})")
 
 
 def _references(prover: Prover, named: dict[Column, Column]) -> list[rules.Rule]:
@@ -123,11 +114,8 @@ def _references(prover: Prover, named: dict[Column, Column]) -> list[rules.Rule]
                 and is_shown
                 and keys.included(prover.facts, variables, origin.source, target)
             ):
-                found[
-                    text.references(
-                        tuple(named[v].name for v in variables), origin.source, tuple(target)
-                    )
-                ] = None
+                own = tuple(named[variable].name for variable in variables)
+                found[text.references(own, origin.source, tuple(target))] = None
         if len(found) >= _MOST_OF_A_KIND:
             break
     return list(found)

@@ -23,6 +23,7 @@ from sureflow.plan.logic import all_of, is_not_null, is_null, negation
 from sureflow.plan.rules import Condition, References, Unique
 from sureflow.prover.ranges import domains as d
 from sureflow.prover.ranges.domains import Domain
+from sureflow.semantics.functions.logic import COMPARISONS
 
 _INFIX = {
     "eq": "=",
@@ -58,25 +59,8 @@ _KEYWORDS = frozenset(
     update user using values variadic verbose when where window with xor""".split()  # noqa: SIM905
 )
 _PLAIN = frozenset(
-    [
-        "eq",
-        "ne",
-        "lt",
-        "le",
-        "gt",
-        "ge",
-        "and",
-        "or",
-        "not",
-        "is_null",
-        "is_true",
-        "not_distinct",
-        "like",
-        "length",
-        "isnan",
-        "starts_with",
-        "ends_with",
-    ]
+    {*COMPARISONS, "and", "or", "not", "is_null", "is_true", "not_distinct"}
+    | {"like", "length", "isnan", "starts_with", "ends_with"}
 )
 MOST_LISTED = 24
 
@@ -178,7 +162,7 @@ def show_measure(measure: Measure) -> str:
 def _is_implicit(cast: Cast) -> bool:
     source, target = cast.operand.type, cast.type
     if d.is_exact_number(source) and d.is_exact_number(target):
-        gain = 10 ** (d.scale_of(target) - d.scale_of(source))
+        gain = 10 ** (t.scale_of(target) - t.scale_of(source))
         return bool(gain >= 1 and d.top(source).high * gain <= d.top(target).high)
     return isinstance(source, t.Integer | t.Decimal | t.Float) and target == t.FLOAT64
 
@@ -211,7 +195,7 @@ def value_conditions(column: Column, domain: Domain) -> list[Expr]:
     if domain.low > whole.low and (domain.kind == "text" or domain.low in reach):
         is_open = domain.low == 5e-324
         found.append(compare(measured, "gt" if is_open else "ge", 0.0 if is_open else domain.low))
-    longest = 2**32 if domain.kind == "text" else whole.high
+    longest = d.LONGEST_VALUE if domain.kind == "text" else whole.high
     if domain.high < longest and (domain.kind == "text" or domain.high in reach):
         bound = compare(measured, "le", domain.high)
         is_nan = Call("isnan", (column,), t.BOOLEAN)

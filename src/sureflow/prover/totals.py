@@ -177,26 +177,17 @@ class _Descent:
                     or rule.table not in self.context.tables
                 ):
                     continue
-                other, ours, theirs = (
-                    self.totals.table(rule.table),
-                    list[Expr]([ONE]),
-                    list[Expr]([ONE]),
-                )
+                other = self.totals.table(rule.table)
+                ours: Expr = ONE
+                theirs: Expr = ONE
                 if isinstance(rule, Conserves):
-                    ours, theirs = (
-                        [r.by_name(node.columns)[rule.column]],
-                        [r.by_name(other.columns)[rule.source_column]],
-                    )
+                    ours = r.by_name(node.columns)[rule.column]
+                    theirs = r.by_name(other.columns)[rule.source_column]
                 terms = _merged(self.pending[node])
-                if (
-                    other is not node
-                    and d.is_exact_number(theirs[0].type)
-                    and any(e in ours for _, e in terms)
-                ):
-                    self.pending[other] += [
-                        Term(factor, theirs[0]) for factor, e in terms if e in ours
-                    ]
-                    self.pending[node] = [term for term in terms if term.expr not in ours]
+                moved = [Term(factor, theirs) for factor, expr in terms if expr == ours]
+                if moved and other is not node and d.is_exact_number(theirs.type):
+                    self.pending[other] += moved
+                    self.pending[node] = [term for term in terms if term.expr != ours]
                     self.premises.append(assumed(Assumption(name, rule)))
 
     def _holds(self, node: r.Plan, terms: Sequence[Term]) -> Why | None:
@@ -241,9 +232,8 @@ class _Descent:
         routes, chosen = list(self._routes(node)), defaultdict(list)
         for term in terms:
             fitting = [index for index, route in enumerate(routes) if _fits(term, route)]
-            chosen[max(fitting, key=lambda index: self._merit(routes[index]), default=None)].append(
-                term
-            )
+            best = max(fitting, key=lambda index: self._merit(routes[index]), default=None)
+            chosen[best].append(term)
         for index, group in chosen.items():
             is_exact = (
                 index is not None and routes[index].at_most_once and routes[index].at_least_once

@@ -94,9 +94,7 @@ def _condition_reason(prover: Prover, rule: rules.Condition) -> str:
         return "the rule's own expression can raise an error"
     known = [text.describe(c, facts.domains[facts.names[c]]) for c in _columns(prover, rule)[:3]]
     for node in prover.context.kept:
-        added = prover.context.facts[node].present.keys() - {
-            m for side in prover.context.read[node] for m in side.present
-        }
+        added = prover.context.markers_of(node)
         if isinstance(node, r.Join) and any(
             facts.padded.get(v) in added and not facts.not_null(v) for v in columns_in(goal)
         ):
@@ -139,12 +137,7 @@ def _keeping(prover: Prover, cited: dict[str, Assumption]) -> dict[str, Table]:
 
 
 def _columns(prover: Prover, rule: Rule) -> list[Column]:
-    names: tuple[str, ...] = getattr(rule, "columns", ())
-    if isinstance(rule, rules.Condition):
-        names = tuple(column.name for column in columns_in(rule.expr))
-    elif isinstance(rule, rules.Conserves | rules.Fresh):
-        names = (rule.column,)
-    return [prover.columns[name] for name in names]
+    return [prover.columns[name] for name in rules.own_columns(rule)]
 
 
 def _leads(prover: Prover, rule: Rule) -> list[Lead]:
@@ -183,13 +176,11 @@ def counterexample(
         except Unmodelled:
             return False
 
-    theirs: tuple[str, ...] = getattr(rule, "parent_columns", ())
-    theirs = (rule.source_column,) if isinstance(rule, rules.Conserves) else theirs
     return search.find(
         is_broken,
         _columns(prover, rule),
         _leads(prover, rule),
-        stored=[(rules.other_table(rule) or "", name) for name in theirs],
+        stored=[(rules.other_table(rule) or "", name) for name in rules.other_columns(rule)],
         rows=rule.count + 1 if isinstance(rule, rules.MaxRows) else 12,
         tries=tries,
     )

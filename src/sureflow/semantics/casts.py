@@ -10,7 +10,7 @@ from sureflow.plan import types as t
 from sureflow.plan.types import Type, Value
 from sureflow.semantics import text_forms
 from sureflow.semantics.json_text import parse_json
-from sureflow.semantics.values import Fault, Unmodelled, fit, key, round_half_away
+from sureflow.semantics.values import Fault, Unmodelled, as_moment, fit, key, round_half_away
 
 _NUMERIC = t.Boolean | t.Integer | t.Decimal | t.Float
 _WHOLE_FLOATS = {32: 2**24, 64: 2**53}
@@ -72,10 +72,10 @@ def cast_may_raise(source: Type, target: Type, *, exact: bool = False) -> bool:
                 cast_value(high, source, target)
             except Fault:
                 return True
-            return exact and _scale(source) > _scale(target)
+            return exact and t.scale_of(source) > t.scale_of(target)
         case t.Boolean() | t.Integer() | t.Decimal(), t.Float() as wide:
-            largest = extremes(source)[1] * 10 ** min(_scale(source), 1)
-            return exact and (_scale(source) > 0 or largest > _WHOLE_FLOATS[wide.bits])
+            largest = extremes(source)[1] * 10 ** min(t.scale_of(source), 1)
+            return exact and (t.scale_of(source) > 0 or largest > _WHOLE_FLOATS[wide.bits])
         case t.Float() as narrow, t.Float() as wide:
             return narrow.bits > wide.bits
         case (t.Integer() | t.Decimal() | t.Float(), t.Boolean()) | (t.Timestamp(), t.Date()):
@@ -92,10 +92,6 @@ def extremes(type_: Type) -> tuple[Value, Value]:
         highest = Fraction(10**type_.precision - 1, 10**type_.scale)
         return -highest, highest
     return (type_.lowest, type_.highest) if isinstance(type_, t.Integer) else (False, True)
-
-
-def _scale(type_: Type) -> int:
-    return type_.scale if isinstance(type_, t.Decimal) else 0
 
 
 def cast_value(value: Value, source: Type, target: Type, *, exact: bool = False) -> Value:
@@ -143,8 +139,7 @@ def _convert(value: Value, source: Type, target: Type) -> Value:
         case t.Time():
             return value.time()
         case t.Timestamp():
-            moment = dt.datetime.combine(value, dt.time()) if source == t.DATE else value
-            return moment.replace(tzinfo=dt.UTC if target.zoned else None)
+            return as_moment(value).replace(tzinfo=dt.UTC if target.zoned else None)
         case t.Binary():
             return value.bytes
         case t.Uuid() if len(value) == 16:
@@ -171,9 +166,9 @@ def _from_float(value: float, source: t.Float, target: t.Integer | t.Decimal) ->
 
 def _to_float(value: Value, source: Type, target: t.Float) -> float:
     if not isinstance(source, t.Float):
-        unscaled = abs(Fraction(value)) * 10 ** _scale(source)
+        unscaled = abs(Fraction(value)) * 10 ** t.scale_of(source)
         in_one_step = isinstance(source, t.Integer) and source.bits <= 64 and target.bits == 64
-        small = unscaled <= _WHOLE_FLOATS[target.bits] and _scale(source) <= target.bits // 3
+        small = unscaled <= _WHOLE_FLOATS[target.bits] and t.scale_of(source) <= target.bits // 3
         if not (in_one_step or small or unscaled == 0):
             raise Unmodelled("a long number, which DuckDB rounds in several steps")
     result: float = fit(float(value), target)

@@ -21,7 +21,7 @@ from sureflow.plan.rules import (
 )
 from sureflow.plan.types import Row, Schema, Value
 from sureflow.semantics.scalars import evaluate
-from sureflow.semantics.values import Unmodelled, key
+from sureflow.semantics.values import Unmodelled, as_moment, key
 
 
 def holds(
@@ -65,12 +65,7 @@ def holds(
 
 def _comparable(values: Row) -> Any:
     """Dates and timestamps of either kind meet as instants."""
-    return key(tuple(_instant(value) if isinstance(value, dt.date) else value for value in values))
-
-
-def _instant(value: dt.date) -> dt.datetime:
-    moment = value if isinstance(value, dt.datetime) else dt.datetime.combine(value, dt.time())
-    return moment.replace(tzinfo=None)
+    return key(tuple(as_moment(v) if isinstance(v, dt.date) else v for v in values))
 
 
 def _total(rows: Sequence[Row]) -> Value:

@@ -1,12 +1,13 @@
 """How values compare, and when they fit their type."""
 
+import datetime as dt
 import decimal
 import math
 import struct
 from fractions import Fraction
 from typing import Any
 
-from sureflow.errors import EvaluationError
+from sureflow.errors import EvaluationError, Place
 from sureflow.plan import types as t
 from sureflow.plan.types import Period, Type, Value
 
@@ -24,7 +25,7 @@ class Fault(Exception):
     """An operation has no result. The interpreter adds which operation, and its place."""
 
 
-def evaluation_error(operation: str, cause: str, place: Any) -> EvaluationError:
+def evaluation_error(operation: str, cause: str, place: Place | None) -> EvaluationError:
     return EvaluationError(
         f"{operation} has no result",
         place=place,
@@ -70,6 +71,13 @@ def fit(value: Value, type_: Type) -> Value:
             return Period(months, days, _within(value.microseconds, t.INT64))
         case _:
             return value
+
+
+def as_moment(value: dt.date) -> dt.datetime:
+    """A date or a timestamp of either kind, as a timestamp with no zone."""
+    if isinstance(value, dt.datetime):
+        return value.replace(tzinfo=None)
+    return dt.datetime.combine(value, dt.time())
 
 
 def single(value: float) -> float:

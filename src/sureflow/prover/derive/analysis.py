@@ -1,12 +1,11 @@
 """One pass over a plan, from the bottom up. A shared node is analysed once."""
 
-from collections import Counter
 from collections.abc import Mapping
 from typing import assert_never
 
 from sureflow.plan import relations as r
 from sureflow.plan.rules import Table
-from sureflow.plan.traversal import bottom_up, inputs
+from sureflow.plan.traversal import bottom_up, inputs, readers_of
 from sureflow.prover.derive import grouping, joins, renaming, rows, unions, windows
 from sureflow.prover.derive.context import Context
 from sureflow.prover.facts import Facts
@@ -14,10 +13,9 @@ from sureflow.semantics.properties import outer_columns
 
 
 def analyse(plan: r.Plan, tables: Mapping[str, Table], *, ideal: bool = False) -> Context:
-    context, nodes = Context(tables, ideal), list(bottom_up(plan))
-    readers = Counter(child for node in nodes for child in inputs(node))
-    context.shared = {node for node, count in readers.items() if count > 1}
-    if any(_has_subquery(node) for node in nodes):
+    context = Context(tables, ideal)
+    context.shared = {node for node, count in readers_of(plan).items() if count > 1}
+    if any(map(_has_subquery, bottom_up(plan))):
         context.varying = {node for node, outer in outer_columns(plan).items() if outer}
     # A subquery is entered once the rows that it may read are known.
     stack: list[tuple[r.Plan, list[Facts]]] = [(plan, [])]

@@ -11,7 +11,6 @@ from sureflow.prover.facts import Facts, Origin, Predicate, Size, Variable
 from sureflow.prover.ranges import casts
 from sureflow.prover.ranges import domains as d
 from sureflow.prover.ranges.evaluation import IS_TRUE, Scope
-from sureflow.prover.ranges.functions import OPPOSITE
 from sureflow.prover.registry import By, Why, because
 
 _ROUNDS = 4
@@ -145,10 +144,10 @@ def _recovered(facts: Facts, expr: Expr) -> Variable | None:
     constants = [arg.value for arg in expr.args if isinstance(arg, Literal)]
     if len(free) != 1 or None in constants:
         return None
-    return _recovered(facts, free[0]) if is_injection(facts, expr, free[0], constants) else None
+    return _recovered(facts, free[0]) if _is_injection(facts, expr, free[0], constants) else None
 
 
-def is_injection(facts: Facts, call: Call, free: Expr, constants: list[t.Value]) -> bool:
+def _is_injection(facts: Facts, call: Call, free: Expr, constants: list[t.Value]) -> bool:
     if call.function in ("add", "subtract", "negate", "multiply"):
         is_exact = d.is_exact_number(free.type) or (call.type == free.type == t.DATE)
         is_exact = is_exact and (d.is_exact_number(call.type) or call.type == free.type)
@@ -247,10 +246,3 @@ def inherit(
             why = because(By.VALUES_ARE_INCLUDED, "", [why, *dead, *filter(None, others)])
             copies = dict(zip(columns, variables, strict=True))
             facts.origins.append(Origin(source, copies, why, frozenset(variables)))
-
-
-def may_fail(expr: Expr) -> bool:
-    """A quick test that spares most conditions the search for what can raise."""
-    if isinstance(expr, Call) and expr.function in (*OPPOSITE, "and", "or", "not", "is_null"):
-        return any(map(may_fail, expr.args))
-    return not isinstance(expr, Column | Literal)

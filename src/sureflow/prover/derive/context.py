@@ -15,6 +15,7 @@ from sureflow.plan.expressions import (
     Measure,
     Opaque,
     Over,
+    columns_in,
     map_operands,
 )
 from sureflow.plan.relations import Apply, Plan
@@ -27,6 +28,11 @@ from sureflow.prover.registry import By, Why, because
 from sureflow.semantics.catalogue import FUNCTIONS
 
 
+def read_by(measure: Measure) -> list[Variable]:
+    exprs = [*measure.args, *filter(None, [measure.filter])]
+    return [variable for expr in exprs for variable in columns_in(expr)]
+
+
 class Site(NamedTuple):
     """An operation that intervals do not show to be safe on the rows that `facts` describe."""
 
@@ -35,6 +41,15 @@ class Site(NamedTuple):
     path: Path = ()
     rows: Variable | None = None
     """For a measure, the size of its group."""
+
+    @property
+    def variables(self) -> list[Variable]:
+        """Those that decide whether it raises."""
+        if isinstance(self.operation, Apply):
+            return []
+        if isinstance(self.operation, Measure):
+            return read_by(self.operation)
+        return [variable for expr in (self.operation, *self.path) for variable in columns_in(expr)]
 
 
 class Aggregated(NamedTuple):
@@ -79,6 +94,7 @@ class Context:
     lineage: dict[Variable, Lineage] = field(default_factory=dict)
     kept: dict[Plan, Kept] = field(default_factory=dict)
     conditions: dict[Plan, tuple[Expr, ...]] = field(default_factory=dict)
+    """The bound conjuncts of each filter and join, and the keys of each sort."""
     overs: dict[Plan, list[Over]] = field(default_factory=dict)
     shared: set[Plan] = field(default_factory=set)
     varying: set[Plan] = field(default_factory=set)
@@ -87,6 +103,7 @@ class Context:
     has_opaque: bool = False
     has_volatile: bool = False
     traced: int = 0
+    """How many variables the searches for bounds have evaluated."""
     _ids: "itertools.count[int]" = field(default_factory=lambda: itertools.count(-2, -1))
 
     def new(self, name: str, type_: t.Type) -> Variable:
@@ -109,6 +126,10 @@ class Context:
 
     def row_id(self, facts: Facts, name: str) -> Variable:
         return self.declare(facts, f"the row of {name}", t.UUID, top(t.UUID).with_null(False))
+
+    def markers_of(self, join: Plan) -> set[Variable]:
+        """The markers of the sides that this one join pads."""
+        return self.facts[join].present.keys() - {m for s in self.read[join] for m in s.present}
 
     def bind(self, facts: Facts, expr: Expr) -> Expr:
         """`expr` over the variables of `facts`. It is then a function of them, and no more."""

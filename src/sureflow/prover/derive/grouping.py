@@ -20,7 +20,7 @@ from sureflow.plan.logic import any_of, is_null, is_true, negation
 from sureflow.plan.relations import Aggregate, Distinct, Plan
 from sureflow.prover import keys, text
 from sureflow.prover.derive.conditions import inherit, narrow, relation, state
-from sureflow.prover.derive.context import Aggregated, Context, Copied, Site
+from sureflow.prover.derive.context import Aggregated, Context, Copied, Site, read_by
 from sureflow.prover.derive.renaming import with_row_id
 from sureflow.prover.facts import Facts, Measured, Size, Variable
 from sureflow.prover.ranges import domains as d
@@ -50,11 +50,6 @@ def bind_measure(context: Context, source: Facts, measure: Measure) -> Measure:
     context.evaluate(source, [*bound.args, *(key.expr for key in bound.order_by)], path)
     context.has_opaque |= measure.opaque
     return bound
-
-
-def read_by(measure: Measure) -> list[Variable]:
-    exprs = [*measure.args, *filter(None, [measure.filter])]
-    return [variable for expr in exprs for variable in columns_in(expr)]
 
 
 def group_size(context: Context, facts: Facts, size: Size) -> Variable:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from sureflow.plan import types as t
-from sureflow.plan.expressions import Call, Column, Expr, columns_in
-from sureflow.plan.logic import TRUE, all_of, any_of, conjuncts, is_not_null, is_true
+from sureflow.plan.expressions import Call, Column, Expr, Literal, columns_in
+from sureflow.plan.logic import TRUE, all_of, any_of, conjuncts, is_not_null, is_true, negation
 from sureflow.plan.relations import Alias, Apply, Filter, Join, Plan, Project
 from sureflow.prover import keys, text
 from sureflow.prover.derive import conditions, padding
@@ -13,14 +13,22 @@ from sureflow.prover.derive.context import Context, Kept, Site
 from sureflow.prover.facts import Exclusion, Facts, Size, Variable
 from sureflow.prover.ranges import domains as d
 from sureflow.prover.ranges.evaluation import has_unknown
+from sureflow.prover.ranges.functions import OPPOSITE
 from sureflow.prover.registry import By, Why, because
+
+
+def _may_fail(expr: Expr) -> bool:
+    """A quick test that spares most conditions the search for what can raise."""
+    if isinstance(expr, Call) and expr.function in (*OPPOSITE, "and", "or", "not", "is_null"):
+        return any(map(_may_fail, expr.args))
+    return not isinstance(expr, Column | Literal)
 
 
 def run_condition(context: Context, facts: Facts, condition: Expr) -> tuple[Expr, ...]:
     """Bind the conjuncts, each of which runs only where those before it were TRUE."""
     parts = tuple(context.bind(facts, part) for part in conjuncts(condition))
     for index, part in enumerate(parts):
-        if conditions.may_fail(part):
+        if _may_fail(part):
             context.evaluate(facts, [part], parts[max(0, index - 32) : index])
     return parts
 
@@ -153,7 +161,7 @@ def _full(
     state(facts, any_of(map(is_true, markers)), why)
     known = [part for part in parts if all(v in facts.domains for v in columns_in(part))]
     both = all_of(map(is_true, markers))
-    state(facts, any_of([Call("not", (both,), t.BOOLEAN), is_true(all_of(known))]), why)
+    state(facts, any_of([negation(both), is_true(all_of(known))]), why)
     pairs = [part.args for part in parts if isinstance(part, Call) and part.function == "eq"]
     pairs = [pair if pair[0] in left.domains else pair[::-1] for pair in pairs]
     if (

@@ -29,7 +29,6 @@ from sureflow.prover.ranges.evaluation import Scope
 from sureflow.prover.ranges.numbers import ints
 from sureflow.prover.registry import By, because
 
-_LONGEST_LIST = 2**32
 _DEEPEST_JOIN = 24
 
 
@@ -85,13 +84,9 @@ def _first_rows(
 
 def _joined_whole(context: Context, node: Plan, parts: Sequence[Expr], depth: int) -> list[Origin]:
     """The origins that lose no row to a filter, which is read as the condition of joins below."""
-    is_inner = isinstance(node, Join) and node.kind == "inner" and not node.lateral
-    if (
-        not isinstance(node, Join)
-        or not is_inner
-        or node in context.shared
-        or depth > _DEEPEST_JOIN
-    ):
+    if not (isinstance(node, Join) and node.kind == "inner" and not node.lateral):
+        return []
+    if node in context.shared or depth > _DEEPEST_JOIN:
         return []
     sides = context.read[node]
     own = [[p for p in parts if all(v in side.domains for v in columns_in(p))] for side in sides]
@@ -157,12 +152,10 @@ def unnest(context: Context, node: Unnest, source: Facts) -> Facts:
     source = source.copy()
     items = context.bind(source, node.items)
     context.evaluate(source, [items])
-    facts, why = (
-        source.copy(),
-        because(By.UNNEST_POSITION_IS_KEY, "the row and the position are a key"),
-    )
+    facts = source.copy()
+    why = because(By.UNNEST_POSITION_IS_KEY, "the row and the position are a key")
     listed = items.args if isinstance(items, Call) and items.function == "list_value" else ()
-    longest, domain = len(listed) or _LONGEST_LIST, d.top(node.element.type)
+    longest, domain = len(listed) or d.LONGEST_VALUE, d.top(node.element.type)
     if listed and all(item.type == node.element.type for item in listed):
         domain = d.join_all(map(Scope(source.domains).value, listed))
     pads = node.keep_empty and not listed

@@ -7,7 +7,7 @@ from sureflow.plan.relations import Window
 from sureflow.prover import keys, text
 from sureflow.prover.derive import grouping
 from sureflow.prover.derive.conditions import define, narrow, relation, state
-from sureflow.prover.derive.context import Context, Copied
+from sureflow.prover.derive.context import Context, Copied, read_by
 from sureflow.prover.facts import Facts, Measured, Size, Variable
 from sureflow.prover.ranges import domains as d
 from sureflow.prover.ranges.evaluation import Scope
@@ -25,12 +25,6 @@ def holds_current_row(frame: Frame) -> bool:
         return bound is None or all(part * sign >= 0 for part in parts)
 
     return reaches(frame.start, -1) and reaches(frame.end, 1)
-
-
-def is_whole_partition(over: Over) -> bool:
-    frame = over.frame
-    all_peers = not over.order_by and frame.unit != "rows" and holds_current_row(frame)
-    return all_peers or (frame.start is None and frame.end is None)
 
 
 def numbers_rows(function: str) -> bool:
@@ -67,7 +61,7 @@ def window(context: Context, node: Window, source: Facts) -> Facts:
         else:
             spec: object = (
                 over.partition_by
-                if is_whole_partition(over)
+                if over.is_whole
                 else (over.partition_by, over.order_by, over.frame)
             )
             # Functions may break ties differently, and then a frame of rows differs too.
@@ -81,7 +75,7 @@ def window(context: Context, node: Window, source: Facts) -> Facts:
             )
             variable = grouping.add_measure(context, facts, measured, holds_row=holds_row)
             is_exact = function in _EXACT_AGGREGATES and d.equal_means_same(column.type)
-            if is_whole_partition(over) and is_exact:
+            if over.is_whole and is_exact:
                 facts.depend(partition, [variable], because(By.PARTITION_DETERMINES_AGGREGATE, ""))
         facts.names[column] = variable
     added = facts.domains.keys() - source.domains.keys()
@@ -164,9 +158,7 @@ def _neighbour(
     domain = domain.with_null(domain.null or any(offset.null for offset in found[1:2]))
     if any(arg.type != column.type for arg in (value, *rest[1:])):
         domain = d.top(column.type)
-    narrow(
-        facts, variable, domain, By.AGGREGATE_TAKES_A_VALUE, source.why(grouping.read_by(measure))
-    )
+    narrow(facts, variable, domain, By.AGGREGATE_TAKES_A_VALUE, source.why(read_by(measure)))
     context.lineage[variable] = Copied(tuple((arg, source) for arg in (value, *rest[1:])))
     offset = (rest[0].value if isinstance(rest[0], Literal) else None) if rest else 1
     if len(rest) > 1 or not isinstance(value, Column) or value.type != column.type:

@@ -1,14 +1,11 @@
 """Operations that may raise, with what rules that out."""
 
-from typing import Literal as OneOf
-from typing import TypeAlias
-
 from sureflow.errors import Diagnostic, EvaluationError
 from sureflow.plan import relations as r
-from sureflow.plan.expressions import Call, Cast, Column, Measure, columns_in
+from sureflow.plan.expressions import Call, Cast, Column, Measure
 from sureflow.prover import text
 from sureflow.prover.derive.context import Site
-from sureflow.prover.derive.grouping import measure_input, read_by
+from sureflow.prover.derive.grouping import measure_input
 from sureflow.prover.explain import needs, suggestions
 from sureflow.prover.explain.inputs import Database
 from sureflow.prover.explain.search import Result, Search
@@ -17,13 +14,10 @@ from sureflow.prover.ranges.domains import top
 from sureflow.prover.ranges.evaluation import Scope
 from sureflow.prover.ranges.measures import aggregate_range
 from sureflow.prover.ranges.numbers import ints
-from sureflow.prover.results import Assumption, Counterexample, Hazard
+from sureflow.prover.results import Assumption, Counterexample, Hazard, HazardKind
 from sureflow.prover.smt import terms as s
 from sureflow.prover.smt.encoder import Encoder
 
-Kind: TypeAlias = OneOf[
-    "overflow", "sum_overflow", "division_by_zero", "cast", "several_rows", "other"
-]
 _DIVISIONS = ("divide", "int_divide", "floor_divide", "modulo")
 _CODES = {
     "overflow": "SF201",
@@ -43,7 +37,7 @@ _CURES = {
 }
 
 
-def kind_of(site: Site) -> Kind:
+def kind_of(site: Site) -> HazardKind:
     match site.operation:
         case r.Apply():
             return "several_rows"
@@ -60,21 +54,13 @@ def kind_of(site: Site) -> Kind:
             return "other"
 
 
-def _title(site: Site, kind: Kind) -> str:
+def _title(site: Site, kind: HazardKind) -> str:
     operation = site.operation
     if isinstance(operation, r.Apply):
         return "a scalar subquery can give several rows"
     shown = text.show_measure(operation) if isinstance(operation, Measure) else text.show(operation)
     what = {"division_by_zero": "divide by zero", "cast": "fail", "other": "raise an error"}
     return f"`{shown[:200]}` can {what.get(kind, f'overflow {operation.type}')}"
-
-
-def _read(site: Site) -> list[Column]:
-    if isinstance(site.operation, r.Apply):
-        return []
-    if isinstance(site.operation, Measure):
-        return read_by(site.operation)
-    return [variable for expr in (site.operation, *site.path) for variable in columns_in(expr)]
 
 
 def _needs(prover: Prover, site: Site, tracer: needs.Tracer) -> list[Assumption]:
@@ -95,7 +81,7 @@ def _needs(prover: Prover, site: Site, tracer: needs.Tracer) -> list[Assumption]
                 and operation.function == "sum"
                 and not tracer.aggregate(operation, site.facts, site.rows)[1]
             )
-        risks = tracer.scope(site.facts, _read(site)).risks(operation, site.path)[1]
+        risks = tracer.scope(site.facts, site.variables).risks(operation, site.path)[1]
         return all(risk.operation is not operation for risk in risks)
 
     return needs.weakest(tracer, is_safe)
@@ -125,14 +111,14 @@ def _example(search: Search, site: Site, tracer: needs.Tracer) -> Counterexample
         return None
     if operation.place is None and len(search.prover.context.sites) > 1:
         return None
-    lead = (site.facts, fails, _read(site))
+    lead = (site.facts, fails, site.variables)
     return search.find(raises_here, (), [lead], stored=list(tracer.stored), tries=16)
 
 
 def hazard(prover: Prover, site: Site, search: Search | None, *, explain: bool) -> Hazard:
     kind, found, example, cause = kind_of(site), list[Assumption](), None, None
     if explain:
-        tracer = needs.Tracer(prover.context, [*_read(site), *filter(None, [site.rows])])
+        tracer = needs.Tracer(prover.context, [*site.variables, *filter(None, [site.rows])])
         found = _needs(prover, site, tracer)
         example = _example(search, site, tracer) if search else None
         known = [

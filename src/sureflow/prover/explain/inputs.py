@@ -4,7 +4,7 @@ import datetime
 import math
 import random
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from sureflow.errors import EvaluationError
@@ -22,7 +22,7 @@ from sureflow.semantics.rules import holds
 from sureflow.semantics.values import DAY, key, single
 
 Database: TypeAlias = dict[str, list[t.Row]]
-MOST_ROWS = 128
+MOST_EXAMPLE_ROWS = 128
 _TEXTS = ["a", "b", "", " ", "A", " a", "ab", "1", "01", "ß", "x" * 12, "-", "a-", "-a", "aa"]
 _DOUBLES = [0.1, 0.2, 0.3, 0.5, -0.0, math.nan, math.inf, -math.inf, 1e16, 1e-200, 1e308, 0.7]
 _INTEGERS = [-1, 3, -3, 11, 12, 10, 5, 23, 100, 2**31 - 1, 2**53, 2**53 + 1, 2**62]
@@ -44,7 +44,7 @@ def awkward(type_: t.Type, domain: d.Domain, constants: Sequence[Literal]) -> li
         padded = [c.ljust(min(domain.low, 999), "a") for c in ("a", "b", "c", *written)]
         points += [*_TEXTS[:2], *padded, *_TEXTS, "a" * min(domain.high, 300)]
     else:
-        unit: d.Point = 1.0 if domain.kind == "float" else 10 ** d.scale_of(type_)
+        unit: d.Point = 1.0 if domain.kind == "float" else 10 ** t.scale_of(type_)
         domain = d.meet(domain, d.writable(type_))
         if isinstance(type_, t.Date | t.Timestamp):
             unit = 1 if type_ == t.DATE else DAY
@@ -174,13 +174,13 @@ class Source:
 
     def made_unique(self, row: t.Row, others: Sequence[t.Row], rng: random.Random) -> t.Row | None:
         for _ in range(6):
-            clash = next((places for places in self._clashes(row, others)), None)
+            clash = next(self._clashes(row, others), None)
             if clash is None:
                 return row
             row = self.following(row, rng.choice(clash), others)
         return None
 
-    def _clashes(self, row: t.Row, others: Sequence[t.Row]) -> Iterable[list[int]]:
+    def _clashes(self, row: t.Row, others: Sequence[t.Row]) -> Iterator[list[int]]:
         for rule in self.table.rules:
             if isinstance(rule, rules.Unique) and rule.columns:
                 places = [self.position[name] for name in rule.columns]
@@ -256,7 +256,7 @@ class Inputs:
         result: Database = {name: [] for name in self.sources}
         for name, source in self.sources.items():
             rows, fewest = list(database[name]), source.facts.size.low
-            rows += [source.plain] * (min(fewest, MOST_ROWS) - len(rows))
+            rows += [source.plain] * (min(fewest, MOST_EXAMPLE_ROWS) - len(rows))
             for row in rows[: source.facts.size.high]:
                 result[name] += filter(None, [source.made_unique(row, result[name], rng)])
         for name, source in self.sources.items():

@@ -13,8 +13,8 @@ from sureflow.plan.expressions import Column, Measure, columns_in
 from sureflow.plan.logic import is_not_null
 from sureflow.plan.rules import MaxRows
 from sureflow.prover import text
-from sureflow.prover.derive.context import Aggregated, Context, Copied, Stored
-from sureflow.prover.derive.grouping import measure_input, read_by
+from sureflow.prover.derive.context import Aggregated, Context, Copied, Stored, read_by
+from sureflow.prover.derive.grouping import measure_input
 from sureflow.prover.facts import Facts, Size, Variable
 from sureflow.prover.ranges import domains as d
 from sureflow.prover.ranges.evaluation import Scope

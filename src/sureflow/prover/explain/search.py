@@ -8,9 +8,10 @@ from sureflow.errors import EvaluationError
 from sureflow.plan import relations as r
 from sureflow.plan import types as t
 from sureflow.plan.expressions import Column, Expr
+from sureflow.plan.reads import Reads
 from sureflow.plan.traversal import bottom_up, expressions, tables
 from sureflow.prover.explain import replay
-from sureflow.prover.explain.inputs import MOST_ROWS, Database, Inputs, literals, put
+from sureflow.prover.explain.inputs import MOST_EXAMPLE_ROWS, Database, Inputs, literals, put
 from sureflow.prover.facts import Facts
 from sureflow.prover.proving import Prover
 from sureflow.prover.results import Counterexample, Rows
@@ -30,7 +31,7 @@ _WORK_FOR_A_PLAN = 8 * _WORK
 
 class Search:
     def __init__(self, prover: Prover, others: Sequence[str], exprs: Sequence[Expr]) -> None:
-        self.prover, self.reads = prover, replay.Reads(prover.plan)
+        self.prover, self.reads = prover, Reads(prover.plan)
         written = [*exprs, *(e for node in bottom_up(prover.plan) for e in expressions(node))]
         constants = list(dict.fromkeys(c for expr in written for c in literals(expr)))[:40]
         self.inputs = Inputs(prover, [*tables(prover.plan), *others], constants)
@@ -83,13 +84,8 @@ class _Hunt:
     def __init__(
         self, search: Search, plan: r.Plan, test: Test, read: Sequence[tuple[str, str]], tries: int
     ) -> None:
-        self.search, self.inputs, self.plan, self.test, self.tries = (
-            search,
-            search.inputs,
-            plan,
-            test,
-            tries,
-        )
+        self.search, self.inputs = search, search.inputs
+        self.plan, self.test, self.tries = plan, test, tries
         self.rng = random.Random(0)
         self.places = {
             name: sorted({source.position[column] for table, column in read if table == name})
@@ -157,7 +153,7 @@ class _Hunt:
             yield seed
             for name in sources:
                 yield from (seed | {name: seed[name] * count} for count in (0, 2, 3))
-            if 3 < rows <= MOST_ROWS:
+            if 3 < rows <= MOST_EXAMPLE_ROWS:
                 yield from (self._many(seed, name, rows) for name in sources)
         while sources:
             database = dict(rng.choice([empty, *seeds, seeds[-1]]))
@@ -167,11 +163,8 @@ class _Hunt:
             yield database
 
     def _many(self, seed: Database, name: str, count: int) -> Database:
-        source, row = (
-            self.inputs.sources[name],
-            (seed[name] or [self.inputs.sources[name].plain])[0],
-        )
-        rows = [row]
+        source = self.inputs.sources[name]
+        rows = seed[name][:1] or [source.plain]
         for _ in range(count):
             following = rows[-1]
             for index in self.places[name] if self.rng.random() < 0.8 or len(rows) > 1 else ():

@@ -7,12 +7,12 @@ from sureflow.errors import VerificationError
 from sureflow.plan import rules
 from sureflow.plan.expressions import Column, columns_in, substitute
 from sureflow.plan.logic import is_not_null
+from sureflow.plan.reads import Reads
 from sureflow.prover import text
 from sureflow.prover.consistency import check_assumptions
 from sureflow.prover.derive.conditions import equated
 from sureflow.prover.explain import needs
 from sureflow.prover.explain.inputs import literals
-from sureflow.prover.explain.replay import Reads
 from sureflow.prover.facts import Facts, Variable
 from sureflow.prover.proving import Prover
 from sureflow.prover.ranges import domains as d
@@ -80,11 +80,7 @@ def _copied(prover: Prover, rule: rules.Rule) -> list[Assumption]:
         return [Assumption(table, rule) for table in prover.context.stored]
     if not isinstance(rule, rules.Condition | rules.Unique | rules.References):
         return []
-    names = (
-        [c.name for c in columns_in(rule.expr)]
-        if isinstance(rule, rules.Condition)
-        else rule.columns
-    )
+    names = rules.own_columns(rule)
     behind = Reads(prover.plan).stored_behind(prover.columns[name] for name in names)
     present = [_not_null(prover, *stored) for stored in behind]
     ends = [_stored(prover.facts, variable) for variable in prover.variables(names)]

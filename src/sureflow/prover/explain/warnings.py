@@ -18,7 +18,7 @@ from sureflow.plan.logic import is_not_null
 from sureflow.plan.traversal import bottom_up, expressions, inputs
 from sureflow.prover import keys, text
 from sureflow.prover.derive.conditions import equated
-from sureflow.prover.derive.windows import is_whole_partition
+from sureflow.prover.derive.context import Context
 from sureflow.prover.facts import Facts, Variable
 from sureflow.prover.proving import Prover
 from sureflow.prover.registry import By
@@ -79,11 +79,7 @@ def _fan_out(prover: Prover, node: r.Aggregate) -> Iterator[Diagnostic]:
         below = inputs(below)[0]
     if not isinstance(below, r.Join) or len(source.identity) < 2:
         return
-    definitions = {
-        p.defines: p.expr.args[1]
-        for p in source.predicates
-        if p.defines and isinstance(p.expr, Call)
-    }
+    definitions = source.definitions()
     grouping = [source.names[key] for key in node.keys if key in source.names]
     owned = [
         (k.given, k.gives) for k in source.dependencies if k.why.rule is By.ROW_DETERMINES_COLUMNS
@@ -157,16 +153,8 @@ def _filter(prover: Prover, node: r.Filter) -> Iterator[Diagnostic]:
     below = node.source
     while isinstance(below, r.Join | r.Apply | r.Filter):
         if isinstance(below, r.Join) and below.kind in ("left", "right", "full"):
-            markers = context.facts[below].present.keys() - {
-                m for side in context.read[below] for m in side.present
-            }
-            if any(
-                m in before.domains
-                and m in after.domains
-                and not before.not_null(m)
-                and after.not_null(m)
-                for m in markers
-            ):
+            markers = context.markers_of(below) & before.domains.keys() & after.domains.keys()
+            if any(after.not_null(m) and not before.not_null(m) for m in markers):
                 yield _warning(
                     "SF232",
                     f"this filter turns a {below.kind} join into "
@@ -211,64 +199,58 @@ def _measure_is_settled(facts: Facts, measure: Measure, group: Sequence[Expr]) -
     )
 
 
+def _limit_ties(context: Context, node: r.Limit) -> Iterator[Tie]:
+    (source,), below = context.read[node], node.source
+    while isinstance(below, r.Project | r.Limit):
+        below = below.source
+    sorted_by = context.conditions[below] if isinstance(below, r.Sort) else ()
+    order = [variable for variable in sorted_by if variable in source.domains]
+    cuts = node.offset or (node.count is not None and node.count < source.size.high)
+    if cuts and not _is_settled(source, order, [source.names[c] for c in node.columns]):
+        what = "keeps some of the rows that tie in its order" if order else "has no order"
+        yield Tie(f"LIMIT {what}", node.place)
+
+
+def _window_ties(context: Context, node: r.Window) -> Iterator[Tie]:
+    facts, visible = (
+        context.facts[node],
+        [context.read[node][0].names[c] for c in node.source.columns],
+    )
+    for over in context.overs[node]:
+        measure, placed = over.measure, [*over.partition_by, *(key.expr for key in over.order_by)]
+        depends = f"`{measure.function}` depends on the order of"
+        by_rows = (
+            over.frame.unit == "rows"
+            and not over.is_whole
+            and (measure.opaque or not MEASURES[measure.function].window_only)
+        )
+        if (by_rows or _is_order_sensitive(measure)) and not _is_settled(facts, placed, visible):
+            shown = ", ".join(map(text.show, placed))
+            yield Tie(f"{depends} rows that tie on ({shown})", measure.place)
+        elif _has_own_order(measure) and not _measure_is_settled(facts, measure, over.partition_by):
+            yield Tie(f"{depends} the rows in its frame", measure.place)
+
+
+def _aggregate_ties(facts: Facts, node: r.Aggregate) -> Iterator[Tie]:
+    for column, measure in node.measures:
+        if _is_order_sensitive(measure):
+            known = facts.measured.get(facts.names[column])
+            group = [variable for variable, _ in known.grouped_by or ()] if known else []
+            if not (known and _measure_is_settled(known.source, known.measure, group)):
+                what = f"`{measure.function}` depends on the order of the rows in its group"
+                yield Tie(what, measure.place)
+
+
 def ties(prover: Prover) -> Iterator[Tie]:
     context = prover.context
-    unseen = {
-        node.subquery
-        for node in context.read
-        if isinstance(node, r.Apply) and node.kind == "exists"
-    }
-    for node, read in context.read.items():
-        facts = context.facts[node]
+    unseen = {n.subquery for n in context.read if isinstance(n, r.Apply) and n.kind == "exists"}
+    for node in context.read:
         if isinstance(node, r.Limit) and node not in unseen and node.count != 0:
-            below = node.source
-            while isinstance(below, r.Project | r.Limit):
-                below = below.source
-            order = (
-                [e for e in context.conditions.get(below, ()) if e in read[0].domains]
-                if isinstance(below, r.Sort)
-                else []
-            )
-            cuts = node.offset or (node.count is not None and node.count < read[0].size.high)
-            if cuts and not _is_settled(read[0], order, [read[0].names[c] for c in node.columns]):
-                yield Tie(
-                    "LIMIT keeps some of the rows that tie in its order"
-                    if order
-                    else "LIMIT has no order",
-                    node.place,
-                )
-        for over in context.overs.get(node, ()):
-            measure, visible = over.measure, [read[0].names[c] for c in inputs(node)[0].columns]
-            placed = [*over.partition_by, *(key.expr for key in over.order_by)]
-            by_rows = (
-                over.frame.unit == "rows"
-                and not is_whole_partition(over)
-                and (measure.opaque or not MEASURES[measure.function].window_only)
-            )
-            if (by_rows or _is_order_sensitive(measure)) and not _is_settled(
-                facts, placed, visible
-            ):
-                shown = ", ".join(map(text.show, placed))
-                yield Tie(
-                    f"`{measure.function}` depends on the order of rows that tie on ({shown})",
-                    measure.place,
-                )
-            elif _has_own_order(measure) and not _measure_is_settled(
-                facts, measure, over.partition_by
-            ):
-                yield Tie(
-                    f"`{measure.function}` depends on the order of the rows in its frame",
-                    measure.place,
-                )
-        for column, measure in node.measures if isinstance(node, r.Aggregate) else ():
-            if _is_order_sensitive(measure) and isinstance(node, r.Aggregate):
-                known = facts.measured.get(facts.names[column])
-                group = [variable for variable, _ in known.grouped_by or ()] if known else []
-                if not (known and _measure_is_settled(known.source, known.measure, group)):
-                    yield Tie(
-                        f"`{measure.function}` depends on the order of the rows in its group",
-                        measure.place,
-                    )
+            yield from _limit_ties(context, node)
+        elif isinstance(node, r.Window):
+            yield from _window_ties(context, node)
+        elif isinstance(node, r.Aggregate):
+            yield from _aggregate_ties(context.facts[node], node)
 
 
 def warnings(prover: Prover, found_ties: Sequence[Tie]) -> Iterator[Diagnostic]:

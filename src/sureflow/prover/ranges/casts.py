@@ -5,6 +5,7 @@ from fractions import Fraction
 
 from sureflow.plan import types as t
 from sureflow.plan.expressions import Cast, Expr
+from sureflow.plan.types import scale_of
 from sureflow.prover.ranges.calendar import is_ordinary, ordinary
 from sureflow.prover.ranges.domains import (
     ENDLESS_DATE,
@@ -13,7 +14,6 @@ from sureflow.prover.ranges.domains import (
     below,
     is_exact_number,
     make,
-    scale_of,
     top,
 )
 from sureflow.prover.ranges.numbers import Outcome, floats, ints, rounded, unbounded, widened

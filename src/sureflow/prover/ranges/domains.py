@@ -22,6 +22,8 @@ Kind: TypeAlias = Literal["int", "float", "text", "other"]
 
 MOST_ROWS = 2**63 - 1
 """No table or group has more, since a count is an int64."""
+LONGEST_VALUE = 2**32
+"""No string or list has more elements."""
 # The ends of these two ranges stand for `infinity` and `-infinity`.
 ENDLESS_DATE, ENDLESS_TIMESTAMP = 2**31 - 1, 2**63 - 1
 _EPOCH = datetime.datetime(1970, 1, 1)
@@ -219,10 +221,6 @@ def of_points(points: Iterable[Point], type_: t.Type) -> Domain:
 
 def of_values(values: Iterable[t.Value], type_: t.Type) -> Domain:
     return of_points((to_point(value, type_) for value in values), type_)
-
-
-def scale_of(type_: t.Type) -> int:
-    return type_.scale if isinstance(type_, t.Decimal) else 0
 
 
 def is_exact_number(type_: t.Type) -> bool:

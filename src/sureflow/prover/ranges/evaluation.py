@@ -281,7 +281,7 @@ def _backwards(call: Call, wanted: Domain, args: list[Domain]) -> list[Domain]:
     if name == "abs" and a.kind == wanted.kind and wanted.has_range:
         return [a._replace(nan=a.nan and wanted.nan).between(0 - wanted.high, wanted.high)]
     if name == "length" and a.kind == "text":
-        return [a.between(wanted.low, wanted.high if wanted.high < 2**32 else a.high)]
+        return [a.between(wanted.low, wanted.high if wanted.high < d.LONGEST_VALUE else a.high)]
     if name == "isnan" and a.kind == "float" and wanted.size == 1:
         return [Domain("float", False, 1, 0, a.nan) if 1 in wanted else a._replace(nan=False)]
     if a.kind == "float" and (name, wanted) in (("isfinite", IS_TRUE), ("isinf", IS_FALSE)):

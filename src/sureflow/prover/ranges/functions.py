@@ -16,6 +16,7 @@ from sureflow.prover.ranges.calendar import CALENDAR_RULES, is_finite, shifted, 
 from sureflow.prover.ranges.casts import cast_range
 from sureflow.prover.ranges.domains import Domain, truths
 from sureflow.prover.ranges.numbers import NUMBER_RULES, IntervalRule, Outcome, ints
+from sureflow.semantics.casts import cast_adds_null
 from sureflow.semantics.catalogue import FUNCTIONS
 from sureflow.semantics.interpreter import Unmodelled, evaluate
 from sureflow.semantics.properties import op_may_raise
@@ -112,10 +113,8 @@ def _padded(call: Call, args: Sequence[Domain]) -> Outcome | None:
 
 def _length(call: Call, args: Sequence[Domain]) -> Outcome | None:
     (a,) = args
-    # No string or list has 2^32 elements in one value.
-    return ints(
-        a.low if a.kind == "text" else 0, min(a.high, 2**32) if a.kind == "text" else 2**32
-    ), False
+    low, high = (a.low, a.high) if a.kind == "text" else (0, d.LONGEST_VALUE)
+    return ints(low, min(high, d.LONGEST_VALUE)), False
 
 
 def _arithmetic(name: str) -> IntervalRule:
@@ -131,7 +130,7 @@ STRICT_RULES: dict[str, IntervalRule] = {
     "not": lambda call, args: (truths(0 in args[0], 1 in args[0], False), False),
     "concat_strict": _on_text(_concatenated),
     "length": _length,
-    "strlen": _on_text(lambda a: ints(a.low, min(4 * a.high, 2**34))),
+    "strlen": _on_text(lambda a: ints(a.low, 4 * min(a.high, d.LONGEST_VALUE))),
     "substring": _substring,
     "lpad": _padded,
     "rpad": _padded,
@@ -143,7 +142,7 @@ STRICT_RULES: dict[str, IntervalRule] = {
     **dict.fromkeys(["trim", "ltrim", "rtrim"], _on_text(lambda a, *_: _text(0, a.high))),
     "md5": lambda call, args: (_text(32, 32), False),
     "sha256": lambda call, args: (_text(64, 64), False),
-    "strpos": _on_text(lambda a, _: ints(0, min(a.high, 2**32) + 1)),
+    "strpos": _on_text(lambda a, _: ints(0, min(a.high, d.LONGEST_VALUE) + 1)),
 }
 """Functions that are NULL where an argument is. A rule sees only arguments that are not."""
 
@@ -198,7 +197,7 @@ def is_strict(expr: Expr) -> bool:
     return isinstance(expr, Cast)
 
 
-def with_operands(expr: Call | Cast, args: Sequence[Expr]) -> Expr:
+def _with_operands(expr: Call | Cast, args: Sequence[Expr]) -> Expr:
     return (
         replace(expr, args=tuple(args))
         if isinstance(expr, Call)
@@ -209,7 +208,7 @@ def with_operands(expr: Call | Cast, args: Sequence[Expr]) -> Expr:
 def _by_record(expr: Call | Cast, args: Sequence[Domain]) -> Outcome:
     whole = d.top(expr.type)
     if isinstance(expr, Cast):
-        return whole.with_null(expr.operand.type == t.JSON), op_may_raise(expr)
+        return whole.with_null(cast_adds_null(expr.operand.type, expr.type)), op_may_raise(expr)
     if expr.function == UNKNOWN:
         return whole, False
     record = FUNCTIONS[expr.function]
@@ -279,7 +278,7 @@ def _enumerated(expr: Call | Cast, args: Sequence[Domain]) -> Outcome | None:
     results, raises = [], False
     for case in itertools.product(*choices):
         try:
-            results.append(evaluate(with_operands(expr, case), {}))
+            results.append(evaluate(_with_operands(expr, case), {}))
         except Unmodelled:
             return None
         except EvaluationError:

@@ -34,7 +34,7 @@ def magnitude(a: Domain) -> float:
 
 def sum_range(measure: Measure, given: Input) -> Domain | None:
     a, fewest, most = given.values, max(given.fewest, 1), given.most
-    if a.kind == "int" and d.scale_of(measure.args[0].type) == d.scale_of(measure.type):
+    if a.kind == "int" and t.scale_of(measure.args[0].type) == t.scale_of(measure.type):
         if not d.is_exact_number(measure.type):
             return None
         return ints(min(a.low * fewest, a.low * most), max(a.high * fewest, a.high * most))
@@ -62,7 +62,7 @@ def mean_range(measure: Measure, given: Input) -> Domain | None:
     if a.kind == "int":
         ends = []
         for side, point in enumerate((a.low, a.high)):
-            exact = Fraction(point, 10 ** d.scale_of(source))
+            exact = Fraction(point, 10 ** t.scale_of(source))
             is_tight = given.ideal or (float(exact) == exact and abs(point) <= 2**53)
             ends.append(
                 float(exact) if is_tight else widened(float(exact), float(exact), 2**-48)[side]

@@ -12,6 +12,7 @@ from typing import TypeAlias
 
 from sureflow.plan import types as t
 from sureflow.plan.expressions import Call, Literal
+from sureflow.plan.types import scale_of
 from sureflow.prover.ranges.domains import (
     Domain,
     Point,
@@ -20,7 +21,6 @@ from sureflow.prover.ranges.domains import (
     is_exact_number,
     join_all,
     make,
-    scale_of,
     truths,
 )
 from sureflow.semantics.values import quotient, single

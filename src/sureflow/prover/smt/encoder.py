@@ -230,7 +230,7 @@ class Encoder:
     def _keeps_order(self, cast: Cast, operand: Encoded, result: Term) -> None:
         """Numbers that become the nearest double stay in their order."""
         source = cast.operand.type
-        if cast.type != t.FLOAT64 or not d.is_exact_number(source) or d.scale_of(source) > 22:
+        if cast.type != t.FLOAT64 or not d.is_exact_number(source) or t.scale_of(source) > 22:
             return
         if len(self._floated) < _MOST_PAIRED:
             most = 2**63 if isinstance(source, t.Integer) and source.bits <= 64 else 2**53

@@ -9,8 +9,9 @@ from typing import TypeAlias
 
 from sureflow.plan import types as t
 from sureflow.plan.expressions import Call, Cast, Literal
+from sureflow.plan.types import scale_of
 from sureflow.prover.ranges import calendar, casts, numbers
-from sureflow.prover.ranges.domains import ENDLESS_DATE, is_exact_number, scale_of
+from sureflow.prover.ranges.domains import ENDLESS_DATE, is_exact_number
 from sureflow.prover.smt import terms as s
 from sureflow.prover.smt.terms import Term, compute, number, test
 from sureflow.prover.smt.values import INFINITY, NAN, can_write, is_finite

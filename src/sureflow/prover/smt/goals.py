@@ -30,10 +30,9 @@ def is_simple(condition: Expr) -> bool:
     """Whether intervals capture all that a condition says."""
     calls = (part.function for part in subexpressions(condition) if isinstance(part, Call))
     is_bound = all(name in (*OPPOSITE, "and", "not", "is_null", "is_true") for name in calls)
-    has_order = any(c.type == STRING for c in columns_in(condition)) and not isinstance(
-        condition, InList
-    )
-    return is_bound and not has_order and len(columns_in(condition)) <= 1
+    read = columns_in(condition)
+    has_order = any(c.type == STRING for c in read) and not isinstance(condition, InList)
+    return is_bound and not has_order and len(read) <= 1
 
 
 class Goals:
@@ -61,12 +60,8 @@ class Goals:
     def bearing_on(
         self, facts: Facts, variables: Iterable[Variable]
     ) -> tuple[list[Variable], list[Predicate]]:
-        index, reached, found = (
-            self._index(facts),
-            list(dict.fromkeys(variables)),
-            dict[int, Predicate](),
-        )
-        seen = set(reached)
+        index, reached = self._index(facts), list(dict.fromkeys(variables))
+        seen, found = set(reached), dict[int, Predicate]()
         for variable in reached:
             more = [facts.padded.get(variable)]
             more += [facts.measured[variable].rows] if variable in facts.measured else []

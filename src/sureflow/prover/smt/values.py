@@ -80,7 +80,7 @@ def member(encoded: Encoded, domain: d.Domain) -> Term:
     elif domain.kind == "text":
         length = Term("str.len", "Int", (value,))
         parts = [s.test(">=", length, s.number(domain.low))] * (domain.low > 0)
-        parts += [s.test("<=", length, s.number(domain.high))] * (domain.high < 2**32)
+        parts += [s.test("<=", length, s.number(domain.high))] * (domain.high < d.LONGEST_VALUE)
     elif domain.kind != "other" and sort != "Bool":
         low, high = constant(domain.low, sort), constant(domain.high, sort)
         parts = [s.test("<=", low, value), s.test("<=", value, high)]
@@ -94,7 +94,7 @@ def real(encoded: Encoded, type_: t.Type) -> Term:
     """The number that a value stands for."""
     if encoded.value.sort == "Real":
         return encoded.value
-    value, scale = Term("to_real", "Real", (encoded.value,)), d.scale_of(type_)
+    value, scale = Term("to_real", "Real", (encoded.value,)), t.scale_of(type_)
     return s.compute("*", s.number(Fraction(1, 10**scale), "Real"), value) if scale else value
 
 

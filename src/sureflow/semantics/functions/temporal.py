@@ -18,7 +18,7 @@ from sureflow.semantics.records import (
     where,
 )
 from sureflow.semantics.text_forms import INTERVAL_UNITS
-from sureflow.semantics.values import DAY, SECOND, Fault, Unmodelled
+from sureflow.semantics.values import DAY, SECOND, Fault, Unmodelled, as_moment
 
 _EPOCH = dt.datetime(1970, 1, 1)
 _MOMENTS = (DATE, TIMESTAMP, TIMESTAMPTZ)
@@ -67,11 +67,7 @@ def part_name(written: str) -> str:
 
 
 def _naive(value: Value) -> dt.datetime:
-    if isinstance(value, dt.time):
-        return dt.datetime.combine(_EPOCH, value)
-    if isinstance(value, dt.datetime):
-        return value.replace(tzinfo=None)
-    return dt.datetime.combine(value, dt.time())
+    return dt.datetime.combine(_EPOCH, value) if isinstance(value, dt.time) else as_moment(value)
 
 
 def _microseconds(value: Value) -> int:
