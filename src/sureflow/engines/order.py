@@ -19,7 +19,7 @@ from sureflow.plan.expressions import Column, Expr, Frame, Literal, Measure, Ove
 from sureflow.plan.logic import is_null
 from sureflow.plan.relations import Plan
 from sureflow.plan.rules import Table
-from sureflow.plan.traversal import bottom_up, inputs, tables, with_inputs
+from sureflow.plan.traversal import bottom_up, inputs, measures_of, tables, with_inputs
 from sureflow.prover.results import Tie
 from sureflow.semantics.calls import measure
 from sureflow.semantics.catalogue import MEASURES
@@ -44,21 +44,8 @@ def rounds(given: Measure) -> bool:
     return not given.opaque and given.function in _ROUNDING and given.args[0].type == t.FLOAT64
 
 
-def measures_of(node: Plan) -> list[tuple[Column, Measure]]:
-    if isinstance(node, r.Window):
-        return [(column, over.measure) for column, over in node.items]
-    return list(node.measures) if isinstance(node, r.Aggregate) else []
-
-
 def rounding_measures(plan: Plan) -> Iterator[Measure]:
     return (m for node in bottom_up(plan) for _, m in measures_of(node) if rounds(m))
-
-
-def is_whole(over: Over) -> bool:
-    """Whether each row's frame is its whole partition."""
-    frame = over.frame
-    all_tie = frame.unit != "rows" and not over.order_by
-    return all(end is None or (all_tie and end == 0) for end in (frame.start, frame.end))
 
 
 def find_ties(plan: Plan) -> list[Tie]:
@@ -164,7 +151,7 @@ class _Ordering:
         return self._ties and MEASURES[given.function].order_sensitive
 
     def _shows_in(self, over: Over) -> bool:
-        by_rows = self._ties and over.frame.unit == "rows" and not is_whole(over)
+        by_rows = self._ties and over.frame.unit == "rows" and not over.is_whole
         return by_rows or self._shows(over.measure)
 
     def _bare(self, node: Plan) -> Plan:
@@ -231,12 +218,12 @@ class _Ordering:
             return over
         given, longer = over.measure, over.order_by + order
         if not given.order_by:
-            if is_whole(over) and not rounds(given):
+            if over.is_whole and not rounds(given):
                 return replace(over, order_by=longer, frame=Frame("rows", None, None))
             first = given.function == "first_value" and not given.ignore_nulls
             if given.function in _BY_POSITION or (first and over.frame == Frame()):
                 return replace(over, order_by=longer)
-        if over.frame.unit == "rows" and not is_whole(over):
+        if over.frame.unit == "rows" and not over.is_whole:
             over = replace(over, order_by=longer)
             start, end = over.frame.start, over.frame.end
             if rounds(given) and None not in (start, end) and end - start < WIDEST_ORDERED_FRAME:

@@ -22,6 +22,7 @@ from sureflow.plan.expressions import (
     columns_in,
     map_measure,
     map_over,
+    mapped_by,
     substitute,
 )
 from sureflow.plan.relations import Apply, Columns, Plan, Unnest, Window, extend
@@ -98,14 +99,7 @@ def _reading(node: Plan, moved: dict[Column, Expr]) -> Plan:
 
 
 def inputs_of(part: Part) -> list[Expr]:
-    found: list[Expr] = []
-
-    def collect(expr: Expr) -> Expr:
-        found.append(expr)
-        return expr
-
-    map_part(part, collect)
-    return found
+    return mapped_by(map_part, part)
 
 
 def place_of(part: Part) -> Place | None:

@@ -1,6 +1,5 @@
 """Which plans have a change. To take a row away, a plan must give that very row again."""
 
-from sureflow.engines.order import measures_of
 from sureflow.incremental.lookups import group_keys
 from sureflow.io.changes import NoChange
 from sureflow.plan import types as t
@@ -16,7 +15,7 @@ from sureflow.plan.relations import (
     Sort,
     Window,
 )
-from sureflow.plan.traversal import bottom_up, expressions
+from sureflow.plan.traversal import bottom_up, expressions, measures_of
 from sureflow.semantics.properties import is_volatile, reads_clock
 
 _ORDER_FREE = {"count", "sum", "avg", "min", "max", "bool_and", "bool_or"}

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from sureflow.checksum import Checksum
-from sureflow.graph.identity import digest
 from sureflow.io.local import file_errors, read_json, write_json
 from sureflow.io.protocol import Json, Piece, TargetTable
 from sureflow.io.spool import ArrowFiles
+from sureflow.plan.fingerprint import digest
 from sureflow.redaction import redact_json
 from sureflow.report.model import Counts
 from sureflow.run.state import RunState

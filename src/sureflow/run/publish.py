@@ -7,9 +7,9 @@ from functools import cache
 from sureflow.checksum import Checksum
 from sureflow.engines.protocol import Dataset
 from sureflow.errors import PostconditionError
-from sureflow.graph.identity import digest
 from sureflow.io.protocol import Json, Publication, Staging, Stored, TargetTable
 from sureflow.io.spool import Spool
+from sureflow.plan.fingerprint import digest
 from sureflow.plan.rules import Unique
 from sureflow.plan.types import Schema
 from sureflow.run.build import FlowBuild

@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from dataclasses import replace
 
-from sureflow.engines.order import measures_of
 from sureflow.engines.portable.building import choose, like, once
 from sureflow.engines.portable.definitions import (
     COMPARING,
@@ -35,7 +34,13 @@ from sureflow.plan.expressions import (
     subexpressions,
 )
 from sureflow.plan.relations import Plan
-from sureflow.plan.traversal import expressions, map_expressions, rewrite_plan, with_inputs
+from sureflow.plan.traversal import (
+    expressions,
+    map_expressions,
+    measures_of,
+    rewrite_plan,
+    with_inputs,
+)
 from sureflow.semantics.calls import call
 
 _WORTH_SHARING, _LARGEST = 8, 48

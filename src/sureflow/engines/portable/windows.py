@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from sureflow.engines.order import WIDEST_ORDERED_FRAME, is_whole, rounds
+from sureflow.engines.order import WIDEST_ORDERED_FRAME, rounds
 from sureflow.engines.portable.building import (
     choose,
     minus,
@@ -70,7 +70,7 @@ def plain_measures(node: Plan) -> Plan:
 def is_joined_back(over: Over) -> bool:
     """Whether it is over whole partitions, and computed only for groups."""
     given = over.measure
-    return is_whole(over) and (given.distinct or given.function in _FOR_GROUPS)
+    return over.is_whole and (given.distinct or given.function in _FOR_GROUPS)
 
 
 def _joined_back(rows: Plan, source: Plan, column: Column, over: Over) -> Plan:
@@ -104,7 +104,7 @@ class _Frames(Measures):
 
     def _framed(self, given: Measure) -> Over:
         over, frame = self._over, self._over.frame
-        if is_whole(over):
+        if over.is_whole:
             ordered = MEASURES[given.function].order_sensitive
             return replace(over, frame=WHOLE, order_by=over.order_by if ordered else ())
         offsets = [end for end in (frame.start, frame.end) if end not in (None, 0, Period())]
@@ -203,8 +203,8 @@ class _Frames(Measures):
     def _float_sum(self, given: Measure) -> Expr | None:
         """Engines slide a frame by subtracting, which keeps the rounding and NaN of rows gone."""
         over, frame, value = self._over, self._over.frame, given.args[0]
-        if frame.start is None or is_whole(over):
-            if not given.order_by or (frame.unit == "rows" and not is_whole(over)):
+        if frame.start is None or over.is_whole:
+            if not given.order_by or (frame.unit == "rows" and not over.is_whole):
                 return None
             order = over.order_by + given.order_by
             number = self._steps.window(Over(measure("row_number"), over.partition_by, order))
@@ -212,11 +212,11 @@ class _Frames(Measures):
                 replace(given, order_by=()), over.partition_by, (SortKey(number),), RUNNING
             )
             running = self._steps.window(by_number)
-            if not is_whole(over) and frame.end != 0:
+            if not over.is_whole and frame.end != 0:
                 raise refused_measure(
                     given, "it adds doubles in row order, up to another row's peers"
                 )
-            peers = () if is_whole(over) else tuple(key.expr for key in over.order_by)
+            peers = () if over.is_whole else tuple(key.expr for key in over.order_by)
             last = Over(
                 measure("last_value", running), over.partition_by + peers, (SortKey(number),), WHOLE
             )

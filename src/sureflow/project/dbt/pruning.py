@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from sureflow.plan import relations as r
 from sureflow.plan.expressions import Column, columns_in
+from sureflow.plan.reads import Reads
 from sureflow.plan.rules import Condition, Rule
 from sureflow.plan.traversal import bottom_up, inputs, with_inputs
-from sureflow.prover.explain.replay import Reads
 
 
 def pruned(plan: r.Plan, rule: Rule) -> r.Plan:

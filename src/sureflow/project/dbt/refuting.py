@@ -8,6 +8,7 @@ from sureflow.errors import EvaluationError
 from sureflow.frontends.unknowns import is_unmodelled
 from sureflow.plan.expressions import Column
 from sureflow.plan.logic import negation
+from sureflow.plan.reads import Reads
 from sureflow.plan.relations import Plan
 from sureflow.plan.rules import Condition, References, Rule, Table, other_table
 from sureflow.plan.traversal import tables
@@ -176,7 +177,7 @@ class Refuter:
 
     def _runnable(self, plan: Plan) -> Plan:
         """With NULL for each value that can't be computed and decides nothing."""
-        reads = replay.Reads(plan)
+        reads = Reads(plan)
         runnable, _ = replay.replayable(plan, reads.behind(reads.deciding), tables(plan))
         if not replay.is_replayable(runnable):
             raise Unmodelled
@@ -210,5 +211,5 @@ def _outside(where: Condition) -> Rule:
 
 def _read_by(plan: Plan, outputs: list[Column] | None = None) -> list[tuple[str, str]]:
     """The stored columns that decide which rows there are, and the values of `outputs`."""
-    reads = replay.Reads(plan)
+    reads = Reads(plan)
     return reads.stored_behind([*(outputs or ()), *reads.deciding])

@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from sureflow.frontends.sql.lenient import UNREAD
 from sureflow.plan import relations as r
 from sureflow.plan.expressions import Call, Column, Expr, Opaque, columns_in, subexpressions
+from sureflow.plan.reads import Reads
 from sureflow.plan.traversal import bottom_up, expressions, inputs
 from sureflow.project.dbt.manifest import Node
-from sureflow.prover.explain.replay import Reads
 from sureflow.semantics.catalogue import FUNCTIONS
 
 Views = frozenset[str]
