@@ -18,6 +18,7 @@ Json: TypeAlias = dict[str, Any]
 Piece: TypeAlias = Json
 """A part of a source, such as a key range. It is stored, and read again after a restart."""
 Mode: TypeAlias = Literal["replace", "append", "upsert"]
+Shares: TypeAlias = Sequence[Iterable[pa.RecordBatch]]
 
 RECORD = "_sureflow_record"
 """The int64 column that says which record of a partition a row came from."""
@@ -174,6 +175,14 @@ class Stored(Dataset, Protocol):
     @property
     def keys(self) -> Sequence[tuple[str, ...]]:
         """The sets of columns that the target itself keeps unique and not NULL."""
+
+
+@runtime_checkable
+class Divisible(Protocol):
+    """Stored rows that several threads can read back at once."""
+
+    def shares(self, threads: int) -> AbstractContextManager[Shares]:
+        """Every column of every row once, from one snapshot. Text may come as a dictionary."""
 
 
 class PartitionWrite(Protocol):

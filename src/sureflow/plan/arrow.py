@@ -106,13 +106,20 @@ def plan_schema(arrow: pa.Schema, table: str) -> Schema:
     return Schema(tuple(fields))
 
 
-def conform(batch: pa.RecordBatch, schema: Schema, table: str) -> pa.RecordBatch:
-    """The columns of `schema`, in their canonical Arrow types. No value changes, or it raises."""
+def conform(
+    batch: pa.RecordBatch, schema: Schema, table: str, *, dictionaries: bool = False
+) -> pa.RecordBatch:
+    """The columns of `schema`, in their canonical Arrow types. No value changes, or it raises.
+
+    With `dictionaries`, a dictionary of the canonical type stays one.
+    """
     arrays = []
     for field in schema:
         array, wanted = batch.column(field.name), arrow_type(field.type)
+        coded = dictionaries and isinstance(array, pa.DictionaryArray)
+        found = array.type.value_type if coded else array.type
         try:
-            arrays.append(array if array.type == wanted else array.cast(wanted))
+            arrays.append(array if found == wanted else array.cast(wanted))
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
             raise SchemaError(
                 f"`{table}.{field.name}` holds a value that {field.type} can't hold unchanged",

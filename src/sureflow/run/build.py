@@ -29,7 +29,7 @@ from sureflow.io.protocol import (
     TargetStore,
 )
 from sureflow.plan.relations import Plan, Scan
-from sureflow.plan.rules import Rule, Table
+from sureflow.plan.rules import Condition, Rule, Table, Unique, own_columns
 from sureflow.report.model import Upkeep
 from sureflow.run.context import Context
 from sureflow.run.inputs import short_read
@@ -88,7 +88,21 @@ class FlowBuild:
         return staging.rows(fit.table)
 
     def check(self, data: Data, table: str, rules: Sequence[Rule]) -> list[Finding]:
-        return check_rules(data, table, rules)
+        """Rules on the key alone are tried on its copy in the trace, which is local and in order.
+
+        One that fails there is checked on the staged rows, which give whole examples.
+        """
+        index = next((i for i, f in enumerate(self.fitted) if f.output.name == table), None)
+        held = set()
+        if index is not None and not (self.fitted[index].converts or self.context.options.audit):
+            target = self.fitted[index].table
+            keyed = [rule for rule in rules if _reads_only(rule, target.key)]
+            trace = self.journal.trace(self.journal.rounds[-1:], index, target)
+            found = check_rules(data.including({table: trace}), table, keyed) if keyed else []
+            held = {rule for rule, got in zip(keyed, found, strict=True) if got == Finding()}
+        rest = [rule for rule in rules if rule not in held]
+        findings = dict(zip(rest, check_rules(data, table, rest) if rest else [], strict=True))
+        return [findings.get(rule, Finding()) for rule in rules]
 
     def recorded(self) -> Json:
         """More for the record that is committed with the rows."""
@@ -325,3 +339,7 @@ class FlowBuild:
             cause="\n".join(f"{record.place}: {record.reason}" for record in bad[:_PROBLEMS_SHOWN]),
             next_step="mend the records or the flow, or raise `max_errors`",
         )
+
+
+def _reads_only(rule: Rule, columns: Sequence[str]) -> bool:
+    return isinstance(rule, Condition | Unique) and set(own_columns(rule)) <= set(columns)

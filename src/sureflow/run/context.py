@@ -2,15 +2,14 @@
 
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from sureflow.checksum import Checksum
 from sureflow.engines import require_engine
 from sureflow.engines.order import FloatOrder, keeping_order
 from sureflow.engines.protocol import Dataset, Engine
@@ -95,9 +94,8 @@ class Context:
         return self._data(self.engine_for(flow) if flow else self.engine, self.inputs.dataset)
 
     def read_back(self, rows: Dataset) -> ReadBack:
-        parts = self.data().each_part(rows, read_back)
-        nulls = sum((part.nulls for part in parts), Counter[str]())
-        return ReadBack(sum((part.checksum for part in parts), Checksum()), nulls)
+        threads = 1 if self.cluster else self.options.workers
+        return sum(self.data().each_part(rows, partial(read_back, threads=threads)), ReadBack())
 
     def _data(self, engine: Engine, find: Callable[[str], Dataset]) -> Data:
         return self.cluster or Data(engine, self.clock, self.scratch, find, self.views)

@@ -17,7 +17,7 @@ from sureflow.graph.expect import Total
 from sureflow.graph.model import Flow
 from sureflow.graph.spine import Spine, spine_of
 from sureflow.graph.targets import Fitted, converted
-from sureflow.io.local import file_errors
+from sureflow.io.local import file_errors, sync
 from sureflow.io.protocol import (
     RECORD,
     BadRecord,
@@ -148,7 +148,7 @@ class _Attempt:
                 continue
             first, self._readable = self._readable, self._readable + item.num_rows
             job.context.progress.advance(job.flow.name, item.num_rows)
-            yield item.append_column(RECORD, pa.array(np.arange(first, self._readable)))
+            yield item.append_column(RECORD, pa.arange(first, self._readable))
 
     def _compute(self, records: Spool) -> list[Iterator[pa.RecordBatch]]:
         job, sieve = self._job, self._sieve
@@ -213,12 +213,14 @@ class _Attempt:
         path = job.journal.trace_file(job.round, lease, index)
         with arrow_writer(path, arrow_schema(trace)) as keep_trace:
             committed = write.write(table, handed_over(keep_trace))
+        if job.context.state.durable:
+            sync(path)
         return {**checksum.to_json(), "committed": committed}
 
     def _note_landed(self, numbers: pa.Array) -> None:
         if len(self._landed) < self._readable:
             self._landed = np.concatenate([self._landed, np.zeros(self._readable, dtype=bool)])
-        self._landed[numbers.to_numpy()] = True
+        self._landed[np.from_dlpack(numbers)] = True
 
     def _counts(self) -> dict[str, int]:
         """A record that is in no table counts as filtered only if some step could drop it."""

@@ -32,6 +32,7 @@ from sureflow.run.journal import Round, written_checksum
 from sureflow.run.kept_input import KeptInput
 from sureflow.verification.data import Data
 from sureflow.verification.results import Finding
+from sureflow.verification.rules import check_rules
 from sureflow.verification.tables import ReadBack
 
 KEPT_FORMAT = "sureflow-kept/1"
@@ -146,8 +147,10 @@ class KeptBuild(FlowBuild):
     def check(self, data: Data, table: str, rules: Sequence[Rule]) -> list[Finding]:
         (fit, *others), context = self.fitted, self.context
         whole = others or fit.converts or context.options.audit or table != fit.output.name
-        if whole or self.change is None or self.before is None:
+        if self.change is None or self.before is None:
             return super().check(data, table, rules)
+        if whole:
+            return check_rules(data, table, rules)
         data = data.including({table: data.find(table)})
         return tracking.check_change(
             context, data, table, rules, self.change, self.before["inputs"]

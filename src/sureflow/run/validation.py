@@ -10,9 +10,8 @@ from sureflow.errors import AuditError, PreconditionError, SureflowError, Verifi
 from sureflow.graph.model import Assertion, Flow, Source
 from sureflow.io.protocol import BadRecord
 from sureflow.plan.display import show_records
-from sureflow.plan.expressions import columns_in
 from sureflow.plan.relations import Aggregate, Join, Plan, Scan, UnionAll, Values, scan
-from sureflow.plan.rules import Condition, Rule, Unique
+from sureflow.plan.rules import Condition, Rule, Unique, own_columns
 from sureflow.plan.traversal import bottom_up, inputs
 from sureflow.prover import prove
 from sureflow.run.claims import broken_rule
@@ -123,7 +122,7 @@ def _settled_without_data(
         return dict.fromkeys(_implied_by_metadata(source, rules))
     settled: dict[Rule, str | None] = {}
     known: tuple[Rule, ...] = ()
-    read = {c.name for r in rules if isinstance(r, Condition) for c in columns_in(r.expr)}
+    read = {name for r in rules if isinstance(r, Condition) for name in own_columns(r)}
     for origin, more in [("NOT NULL in the schema", ()), *(g for g in grounds(read) if g[1])]:
         known += more
         described = replace(source, table=replace(source.table, rules=known))

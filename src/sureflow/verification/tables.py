@@ -1,15 +1,18 @@
 """Comparing a table in its target with what was recorded while it was written."""
 
+import threading
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from itertools import chain, takewhile
 
-import numpy as np
 import pyarrow as pa
 
 from sureflow.checksum import Checksum, row_hashes
 from sureflow.engines.protocol import Dataset
+from sureflow.io.protocol import Divisible
 from sureflow.io.sql_text import quoted_list, same_key
 from sureflow.plan.relations import Plan
 from sureflow.plan.types import INT64, Field, Schema
@@ -24,8 +27,11 @@ _BATCHES_AHEAD = 3
 
 @dataclass(frozen=True, slots=True)
 class ReadBack:
-    checksum: Checksum
-    nulls: Counter[str]
+    checksum: Checksum = field(default_factory=Checksum)
+    nulls: Counter[str] = field(default_factory=Counter)
+
+    def __add__(self, other: "ReadBack") -> "ReadBack":
+        return ReadBack(self.checksum + other.checksum, self.nulls + other.nulls)
 
 
 def trace_schema(schema: Schema, key: Sequence[str]) -> Schema:
@@ -35,27 +41,45 @@ def trace_schema(schema: Schema, key: Sequence[str]) -> Schema:
 
 def with_hash(batch: pa.RecordBatch) -> tuple[pa.RecordBatch, Checksum]:
     hashes = row_hashes(batch)
-    return batch.append_column(HASH.name, pa.array(hashes[0].view(np.int64))), Checksum.of(hashes)
+    low = pa.Array.from_buffers(pa.int64(), batch.num_rows, [None, pa.py_buffer(hashes[0])])
+    return batch.append_column(HASH.name, low), Checksum.of(hashes)
 
 
-def read_back(rows: Dataset) -> ReadBack:
+def read_back(rows: Dataset, threads: int = 1) -> ReadBack:
+    whole = nullcontext([rows.batches(rows.schema.names)])
+    with rows.shares(threads) if isinstance(rows, Divisible) else whole as shares:
+        if len(shares) <= 1 or threads == 1:
+            return _read_ahead(chain.from_iterable(shares))
+        stopped = threading.Event()
+
+        def read(share: Iterable[pa.RecordBatch]) -> ReadBack:
+            return sum(map(_found, takewhile(lambda _: not stopped.is_set(), share)), ReadBack())
+
+        with ThreadPoolExecutor(threads, "sureflow-read") as pool:
+            try:
+                return sum(pool.map(read, shares), ReadBack())
+            finally:
+                stopped.set()  # after an error or Ctrl-C, the others need not finish
+
+
+def _read_ahead(batches: Iterable[pa.RecordBatch]) -> ReadBack:
     """This thread reads, since a transaction may be tied to it, while another hashes."""
-    checksum, nulls = Checksum(), Counter[str]()
-    pending: deque[Future[Checksum]] = deque()
+    found = ReadBack()
+    pending: deque[Future[ReadBack]] = deque()
     with ThreadPoolExecutor(1, "sureflow-hash") as pool:
-        for batch in rows.batches(rows.schema.names):
-            nulls.update({name: batch.column(name).null_count for name in rows.schema.names})
+        for batch in batches:
             while pending and pending[0].done():
-                checksum += pending.popleft().result()
+                found += pending.popleft().result()
             if len(pending) < _BATCHES_AHEAD:
-                pending.append(pool.submit(_checksum, batch))
+                pending.append(pool.submit(_found, batch))
             else:
-                checksum += _checksum(batch)
-    return ReadBack(sum((part.result() for part in pending), checksum), nulls)
+                found += _found(batch)
+    return sum((part.result() for part in pending), found)
 
 
-def _checksum(batch: pa.RecordBatch) -> Checksum:
-    return Checksum.of(row_hashes(batch))
+def _found(batch: pa.RecordBatch) -> ReadBack:
+    nulls = Counter({name: batch.column(name).null_count for name in batch.schema.names})
+    return ReadBack(Checksum.of(row_hashes(batch)), nulls)
 
 
 def rows_written(data: Data, stored: Dataset, key: Sequence[str], trace: Dataset) -> Counted:

@@ -4,6 +4,7 @@ import bisect
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -12,7 +13,7 @@ import pyarrow as pa
 
 from sureflow.errors import ConcurrentWriteError, StoreError
 from sureflow.io.changes import Change, Wanted
-from sureflow.io.protocol import Json
+from sureflow.io.protocol import Json, Shares
 from sureflow.plan import types as t
 from sureflow.plan.types import Schema
 
@@ -202,6 +203,10 @@ class LakeRows:
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         for file in self.files:
             yield from self.source.read(file, columns, self.probe)
+
+    @contextmanager
+    def shares(self, threads: int) -> Iterator[Shares]:
+        yield [self.source.read(file, self.schema.names, self.probe) for file in self.files]
 
     def parts(self) -> list["LakeRows"]:
         source = self.source.portable()

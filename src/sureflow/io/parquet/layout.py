@@ -7,6 +7,7 @@ commit: from then on the folders are swapped in, by this process or by the next 
 import re
 import shutil
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from sureflow.errors import StoreError
 from sureflow.io.local import file_errors, read_json, swap_in, sync, write_json
 from sureflow.io.parquet.partitions import partition_row
 from sureflow.io.parquet.reader import PinnedParquet, parquet_errors
-from sureflow.io.protocol import Commit, TableName, TargetTable
+from sureflow.io.protocol import Commit, Shares, TableName, TargetTable
 from sureflow.io.workers import parts_of
 from sureflow.plan.arrow import conform
 from sureflow.plan.types import Schema
@@ -29,20 +30,34 @@ _UNSAFE = re.compile(r'[\x00-\x1f/\\:*?"<>|%]|^\.')
 
 @dataclass(frozen=True, slots=True)
 class StoredFiles:
-    """Implements `Stored`."""
+    """Implements `Stored` and `Divisible`."""
 
     schema: Schema
     files: Dataset
     keys: tuple[tuple[str, ...], ...] = ()
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        wanted = self.schema.select(columns)
-        if missing := set(columns) - set(self.files.schema.names):
-            raise StoreError(f"the table has lost its column `{min(missing)}`", code="SF510")
+        wanted = self._present(columns)
         return (conform(batch, wanted, "the table") for batch in self.files.batches(columns))
+
+    @contextmanager
+    def shares(self, threads: int) -> Iterator[Shares]:
+        names = self._present(self.schema.names).names
+        if not isinstance(self.files, PinnedParquet):
+            yield [self.batches(names)]
+            return
+        yield [
+            (conform(batch, self.schema, "the table", dictionaries=True) for batch in group)
+            for group in self.files.groups(names)
+        ]
 
     def parts(self) -> list[Dataset]:
         return [StoredFiles(self.schema, part) for part in parts_of(self.files)]
+
+    def _present(self, columns: Sequence[str]) -> Schema:
+        if missing := set(columns) - set(self.files.schema.names):
+            raise StoreError(f"the table has lost its column `{min(missing)}`", code="SF510")
+        return self.schema.select(columns)
 
 
 @dataclass(frozen=True, slots=True)

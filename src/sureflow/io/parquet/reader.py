@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +27,15 @@ from sureflow.plan.types import Date, Decimal, Field, Integer, Schema, String, T
 FolderColumns = Callable[[Sequence[Path], Collection[str]], Sequence[tuple[Field, pa.Array]]]
 """From files and their own columns, to those that their folders add, with a value for each file."""
 
+_BYTES_OF_A_LENGTH = 4
+"""Text takes at least so many for each value, unless it is stored as a dictionary."""
+
 
 @contextmanager
 def parquet_errors(path: Path | str) -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, IndexError) as error:
         raise StoreError(
             f"could not read {path} as Parquet",
             code="SF531",
@@ -174,6 +178,17 @@ class PinnedParquet:
             parts += [_Rows(self.schema, alone, piece) for piece in alone.pieces(PART_ROWS)]
         return parts
 
+    def groups(self, columns: Sequence[str]) -> list[Iterator[pa.RecordBatch]]:
+        """The batches of each row group, whose text may be a dictionary."""
+        canonical = partial(
+            conform, schema=self.schema.select(columns), table=self._name, dictionaries=True
+        )
+        return [
+            map(canonical, _read_group(file, group, columns, 0, size))
+            for file in self._files
+            for group, size in enumerate(file.group_sizes)
+        ]
+
     def read(self, piece: Piece | None, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         start, stop = (piece["start"], piece["stop"]) if piece else (0, self.count())
         wanted, position = self.schema.select(columns), 0
@@ -242,7 +257,7 @@ def _read_group(
     file: _File, group: int, columns: Sequence[str], start: int, stop: int
 ) -> Iterator[pa.RecordBatch]:
     position = 0
-    with parquet_errors(file.path), pq.ParquetFile(file.path, pre_buffer=False) as opened:
+    with parquet_errors(file.path), _open(file, group) as opened:
         stored = [name for name in columns if name not in file.constants]
         stored = stored or opened.schema_arrow.names[:1]
         for batch in _batches(file.path, opened, group, stored):
@@ -254,6 +269,27 @@ def _read_group(
             position += batch.num_rows
             if position >= stop:
                 return
+
+
+def _open(file: _File, group: int) -> pq.ParquetFile:
+    """Text with few values is read as a dictionary, which is quicker even with a cast after it."""
+    metadata = pq.read_metadata(file.path)
+    texts = {field.name for field in file.arrow if field.type in (pa.string(), pa.string_view())}
+    chunks = map(metadata.row_group(group).column, range(metadata.num_columns))
+    repetitive = [
+        index
+        for index, chunk in enumerate(chunks)
+        if metadata.schema.column(index).name == chunk.path_in_schema
+        and chunk.path_in_schema in texts
+        and chunk.total_uncompressed_size < _BYTES_OF_A_LENGTH * chunk.num_values
+    ]
+    return pq.ParquetFile(
+        file.path,
+        metadata=metadata,
+        read_dictionary=repetitive,
+        pre_buffer=False,
+        page_checksum_verification=True,
+    )
 
 
 def _batches(

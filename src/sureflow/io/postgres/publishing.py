@@ -15,9 +15,10 @@ from sureflow.io.postgres.catalog import Relation
 from sureflow.io.postgres.definitions import Definitions, unrestored
 from sureflow.io.postgres.destination import Destination
 from sureflow.io.postgres.ledger import Ledger, creating_alone
-from sureflow.io.postgres.scan import ADDRESS, PostgresTable, Scan
+from sureflow.io.postgres.scan import ADDRESS, Scan
 from sureflow.io.postgres.session import Session, literal, text_array
-from sureflow.io.postgres.source import SNAPSHOT_HOLDER
+from sureflow.io.postgres.snapshots import SNAPSHOT_HOLDER
+from sureflow.io.postgres.table import PostgresTable
 from sureflow.io.protocol import Json, Load, RefusedError, Stored, TableName, TargetTable
 from sureflow.io.sql_text import qualified, quoted, quoted_list, same_key
 

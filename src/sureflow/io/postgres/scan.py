@@ -3,30 +3,24 @@
 import decimal
 import json
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
-from typing import TypeAlias
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sureflow.errors import SchemaError
-from sureflow.io.changes import Wanted
 from sureflow.io.postgres.catalog import Relation
 from sureflow.io.postgres.session import Session, literal
 from sureflow.io.postgres.types import as_text, is_nested, read_sql, unfit_sql
 from sureflow.io.protocol import BadRecord, Json
 from sureflow.io.records import record_json, value_from_json
-from sureflow.io.sql_text import narrowing, quoted
+from sureflow.io.sql_text import quoted
 from sureflow.plan import types as t
 from sureflow.plan.arrow import arrow_type, to_arrow
 from sureflow.plan.types import Field, Schema
 
 ADDRESS = "tableoid::text || ctid::text"
 """Of a row, also in a partitioned table. It lasts while nobody else may write."""
-
-OpenSession: TypeAlias = Callable[[], AbstractContextManager[Session]]
 
 
 def place_of(table: Relation, record: Json, position: int) -> str:
@@ -166,41 +160,3 @@ def members(pairs: list[tuple[str, object]]) -> Json:
     if len(found) < len(pairs):
         raise ValueError("a key is repeated")
     return found
-
-
-@dataclass(frozen=True, slots=True)
-class PostgresTable:
-    """Implements `Stored`."""
-
-    open_session: OpenSession
-    table: Relation
-    schema: Schema
-    where: str = "TRUE"
-
-    def narrowed(self, wanted: Wanted) -> "PostgresTable":
-        kinds = ("int2", "int4", "int8", "text", "varchar")
-        plain = [name for name, column in self.table.columns.items() if column.type.name in kinds]
-        return replace(self, where=f"{self.where} AND {narrowing(wanted, plain, literal)}")
-
-    def count(self) -> int:
-        with self.open_session() as session:
-            return int(session.value(f"SELECT count(*) FROM {self.table.sql} WHERE {self.where}"))
-
-    @property
-    def keys(self) -> Sequence[tuple[str, ...]]:
-        return self.table.filled_keys
-
-    def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        if gone := [name for name in columns if name not in self.table.columns]:
-            raise SchemaError(f"the table `{self.table.name}` has no column `{gone[0]}`")
-        with self.open_session() as session:
-            scan = Scan(self.table, self.schema.select(columns), columns)
-            for item in scan.read(session, self.where):
-                if isinstance(item, BadRecord):
-                    raise SchemaError(
-                        f"the row at {item.place} can't be read back",
-                        code="SF512",
-                        cause=item.reason,
-                        next_step="mend that row, then run `sureflow verify`",
-                    )
-                yield item

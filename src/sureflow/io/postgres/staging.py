@@ -16,9 +16,9 @@ from sureflow.io.postgres.destination import Destination
 from sureflow.io.postgres.ledger import Ledger
 from sureflow.io.postgres.locks import TableLocks, mark_writing
 from sureflow.io.postgres.publishing import Transaction
-from sureflow.io.postgres.scan import PostgresTable
 from sureflow.io.postgres.screening import Screen, meets_rivals, tests_of
 from sureflow.io.postgres.session import Server, Session, literal, text_array
+from sureflow.io.postgres.table import PostgresTable
 from sureflow.io.postgres.unwritable import unwritable
 from sureflow.io.protocol import (
     DeadLetter,

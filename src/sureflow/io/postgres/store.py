@@ -10,10 +10,11 @@ from sureflow.io.letters import LETTERS, letters_from_batches
 from sureflow.io.postgres import catalog
 from sureflow.io.postgres.ledger import Ledger
 from sureflow.io.postgres.locks import TableLocks
-from sureflow.io.postgres.scan import PostgresTable
 from sureflow.io.postgres.session import Server, literal
-from sureflow.io.postgres.source import Snapshots, TableReader
+from sureflow.io.postgres.snapshots import Snapshots
+from sureflow.io.postgres.source import TableReader
 from sureflow.io.postgres.staging import PostgresStaging
+from sureflow.io.postgres.table import PostgresTable
 from sureflow.io.postgres.types import storable_type, target_type
 from sureflow.io.protocol import (
     Commit,

@@ -1,0 +1,54 @@
+"""A table of the target, as verification reads it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from sureflow.errors import SchemaError
+from sureflow.io.changes import Wanted
+from sureflow.io.postgres.catalog import Relation
+from sureflow.io.postgres.scan import Scan
+from sureflow.io.postgres.session import Session, literal
+from sureflow.io.protocol import BadRecord
+from sureflow.io.sql_text import narrowing
+from sureflow.plan.types import Schema
+
+
+@dataclass(frozen=True, slots=True)
+class PostgresTable:
+    """Implements `Stored`."""
+
+    open_session: Callable[[], AbstractContextManager[Session]]
+    table: Relation
+    schema: Schema
+    where: str = "TRUE"
+
+    def narrowed(self, wanted: Wanted) -> "PostgresTable":
+        kinds = ("int2", "int4", "int8", "text", "varchar")
+        plain = [name for name, column in self.table.columns.items() if column.type.name in kinds]
+        return replace(self, where=f"{self.where} AND {narrowing(wanted, plain, literal)}")
+
+    def count(self) -> int:
+        with self.open_session() as session:
+            return int(session.value(f"SELECT count(*) FROM {self.table.sql} WHERE {self.where}"))
+
+    @property
+    def keys(self) -> Sequence[tuple[str, ...]]:
+        return self.table.filled_keys
+
+    def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        if gone := [name for name in columns if name not in self.table.columns]:
+            raise SchemaError(f"the table `{self.table.name}` has no column `{gone[0]}`")
+        with self.open_session() as session:
+            scan = Scan(self.table, self.schema.select(columns), columns)
+            for item in scan.read(session, self.where):
+                if isinstance(item, BadRecord):
+                    raise SchemaError(
+                        f"the row at {item.place} can't be read back",
+                        code="SF512",
+                        cause=item.reason,
+                        next_step="mend that row, then run `sureflow verify`",
+                    )
+                yield item
