@@ -76,6 +76,7 @@ EVENTS = pa.table(
 events = ibis.memtable(EVENTS)
 DAY, NEW_YEAR = ibis.interval(days=1), dt.datetime(2024, 1, 1)
 UNITS = ("year", "quarter", "month", "week", "day")
+LATEST_FIRST = events.order_by(_.at.desc())
 
 
 def summed(window):
@@ -93,6 +94,8 @@ def summed(window):
         summed(ibis.range_window(preceding=0, following=DAY, order_by="at")),
         summed(ibis.window(range=(-DAY, 0), order_by="day")),
         summed(ibis.window(range=(-1, 0), order_by="day")),
+        LATEST_FIRST.select("at", i=ibis.row_number(), total=_.n.cumsum(), before=_.s.lag()),
+        LATEST_FIRST.filter(ibis.row_number() < 1),
     ],
 )
 def test_what_is_modelled_runs_on_every_engine_as_in_ibis(expr):
@@ -106,6 +109,16 @@ def test_what_is_modelled_runs_on_every_engine_as_in_ibis(expr):
 def test_an_interval_is_no_offset_from_a_number():
     with pytest.raises(BindError, match="does not suit the ORDER BY"):
         bind_ibis(summed(ibis.window(range=(-DAY, 0), order_by="n")))
+
+
+def test_a_difference_of_dates_is_an_interval():
+    plan = bind_ibis(events.select(same=_.day.min() + (_.day - _.day.min()) == _.day))
+    assert oracle.bag(oracle.run(plan, {})) == oracle.bag([(True,)] * 3 + [(None,)])
+
+
+def test_a_cast_that_drops_digits_is_not_passed_over():
+    with pytest.raises(BindError, match="drops digits"):
+        bind_ibis(events.select(_.at.cast("timestamp(0)")))
 
 
 def test_asof_join_keeps_each_left_row():

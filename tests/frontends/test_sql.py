@@ -66,6 +66,15 @@ select a, (with y as (from u where u.a = t.a), z as (from y) select count(*) fro
 select -a as a from t order by a + 0 limit 1
 select * from (t join u using (a)) j, (select 1)
 select t.a from t, u, u v where t.a = u.a and u.c = v.c and v.a + 1 = 2
+select a in (1, l[2]), a not in (0, l[2]), a not in [1, null], a in [1, 2][2:] from t
+select a & 6 | 1, a::tinyint & 300, a::utinyint | -1, a & null, ~a + 1, 2 * ~a - 1, @(-a) - 3 & 6 from t
+select count(*), count(e) from t, unnest(l) q(e) right join (select 9 as z) on z = 1
+select count(*) from u, t, unnest(l) q(a) join (select 1 as a) using (a)
+select mode() within group (order by a desc), mode() within group (order by a) from t
+select count(*) from t group by +1
+(select -a as a from t) order by a + 0 limit 1
+select a from t union all select a from u order by -a limit 1
+select b // 20 as b, date(min(d)::timestamp) as d from t group by all having b // 20 = 0
 """.strip().splitlines()
 
 
@@ -101,6 +110,11 @@ def test_rows_names_and_types_are_duckdbs(sql):
         ),
         ("spark", "select sum(e) from t lateral view explode(l) x as e", (6,)),
         ("bigquery", "select sum(e * n) from t, unnest(l) e with offset n", (2,)),
+        ("postgres", "select * from u join (select 10 as c) v using (c) limit 1", (10, 1)),
+        ("postgres", "select count(*) from t where exists (select 5 b from u where b = 10)", (2,)),
+        ("postgres", "select c as k from u where c > 0 group by k", (10,)),
+        ("postgres", "select ~1 + 1, 1e-1 + 2e-1 = 3e-1, 7 / 1e1 > 0", (-3, True, True)),
+        ("postgres", "select interval '1.5' day = interval '1 day'", (True,)),
         ("postgres", "select string_agg(s, ',' order by a) from t", ("x,y,x",)),
     ],
 )
@@ -123,6 +137,11 @@ def test_a_dialect_keeps_its_meaning(dialect, sql, expected):
         ("select s collate nocase from t", "SF106", "s collate nocase", "another way"),
         ("from read_csv('x.csv')", "SF106", "read_csv('x.csv')", "source"),
         ("from 'x.csv'", "SF106", "'x.csv'", "source"),
+        ("select a from t order by 'a' desc", "SF133", "'a'", '"a"'),
+        ("select * exclude (t.a) from t join u using (a)", "SF106", "t.a", "`a` alone"),
+        ("select s like any (select 'x') from t", "SF106", "s like any (select 'x')", "EXISTS"),
+        ("select '{}' -> 'a' || s from t", "SF101", "||", "syntax"),
+        ("select -a a from t union select 1 order by -a", "SF106", "-a", "name or number"),
         ("drop table t", "SF101", "drop", "syntax"),
     ],
 )
@@ -134,10 +153,31 @@ def test_an_error_points_into_the_text(sql, code, marked, advice):
     assert advice in found.next_step
 
 
-def test_what_a_dialect_leaves_unmodelled_is_opaque():
-    for dialect, value in [("snowflake", "a / 3"), ("mysql", "s = 'x'"), ("spark", "round(a / 2)")]:
-        [(_, bound)] = bind_query(f"select {value} from t", SCHEMAS, dialect=dialect).items
-        assert isinstance(bound, Opaque)
+@pytest.mark.parametrize(
+    "clause", ["group by distinct rollup (a), rollup (a)", "window w as (), w as (order by a)"]
+)
+def test_no_part_of_a_clause_is_passed_over(clause):
+    with pytest.raises(BindError):
+        bind_query(f"select a from t {clause}", SCHEMAS, dialect="postgres")
+
+
+@pytest.mark.parametrize(
+    ("dialect", "value", "is_opaque"),
+    [
+        ("snowflake", "a / 3", True),
+        ("mysql", "s = 'x'", True),
+        ("spark", "round(a / 2)", True),
+        ("mysql", "a | 1", True),
+        ("postgres", "l || l", True),
+        ("postgres", "t", True),
+        ("duckdb", "a & 3 | 4", False),
+        ("trino", "to_hex(md5(to_utf8(s)))", True),
+        ("bigquery", "to_hex(md5(s))", False),
+    ],
+)
+def test_what_a_dialect_leaves_unmodelled_is_opaque(dialect, value, is_opaque):
+    [(_, bound)] = bind_query(f"select {value} from t", SCHEMAS, dialect=dialect).items
+    assert isinstance(bound, Opaque) == is_opaque
 
 
 def test_a_function_that_gives_rows_is_not_taken_for_a_value():

@@ -3,8 +3,8 @@
 import duckdb
 
 from sureflow.engines.duckdb import DuckDBEngine
+from sureflow.engines.duckdb.types import type_name
 from sureflow.engines.protocol import ArrowTable, EngineOptions
-from sureflow.frontends.duckdb_catalog import sql_type
 from sureflow.plan.arrow import plan_schema
 
 
@@ -31,6 +31,6 @@ def datasets(tables):
 
 def assert_same(plan, data, connection, sql):
     theirs = connection.sql(sql)
-    types = [duckdb.sqltype(sql_type(column.type)) for column in plan.columns]
+    types = [duckdb.sqltype(type_name(column.type)) for column in plan.columns]
     assert types == theirs.types
     assert bag(run(plan, data)) == bag(rows_of(theirs.to_arrow_table().to_batches()))

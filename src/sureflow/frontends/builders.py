@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from sureflow.engines.duckdb.types import type_name
 from sureflow.errors import BindError, Place
 from sureflow.frontends import duckdb_catalog as duckdb
 from sureflow.plan import types as t
@@ -15,6 +16,7 @@ from sureflow.plan.expressions import (
     InList,
     Literal,
     Measure,
+    Opaque,
     Over,
     SortKey,
     columns_in,
@@ -48,6 +50,8 @@ _OPERATORS = {
     "int_divide": "({0} // {1})",
     "modulo": "({0} % {1})",
     "negate": "(- {0})",
+    "bitwise_and": "({0} & {1})",
+    "bitwise_or": "({0} | {1})",
     "concat_strict": "({0} || {1})",
     "like": "({0} LIKE {1})",
     "ilike": "({0} ILIKE {1})",
@@ -96,7 +100,7 @@ class Builder:
         return self.opaque_cast(value, type_)
 
     def opaque_cast(self, value: Expr, type_: Type, keyword: str = "CAST") -> Expr:
-        template = f"{keyword}({{0}} AS {duckdb.escaped(duckdb.sql_type(type_))})"
+        template = f"{keyword}({{0}} AS {duckdb.escaped(type_name(type_))})"
         return duckdb.opaque(keyword.lower(), template, [value], self.place)
 
     def unify(self, values: Sequence[Expr], comparing: bool = False) -> tuple[Expr, ...]:
@@ -127,6 +131,11 @@ class Builder:
     def struct(self, fields: Iterable[tuple[str, Expr]]) -> Expr:
         args = [part for name, value in fields for part in (calls.literal(name), value)]
         return calls.call("struct_pack", *args, semantics=self.semantics, place=self.place)
+
+
+def veiled(value: Expr, name: str) -> Expr:
+    """`value`, computed as it is, but with nothing known of it: a dialect may mean another."""
+    return Opaque(name, "{0}", (value,), value.type, getattr(value, "place", None))
 
 
 def one_row() -> Values:

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
+from sureflow.engines.duckdb.types import TYPE_NAMES, literal, quote_text, type_name
 from sureflow.errors import BindError, Place
 from sureflow.errors.diagnostic import nearest
 from sureflow.plan import types as t
@@ -21,50 +22,16 @@ _LOCKED_DOWN: dict[str, Any] = {
     "memory_limit": "256MB",
     "threads": 1,
 }
-_NAMES: dict[Type, str] = {
-    t.BOOLEAN: "boolean",
-    t.INT8: "tinyint",
-    t.INT16: "smallint",
-    t.INT32: "integer",
-    t.INT64: "bigint",
-    t.INT128: "hugeint",
-    t.UINT8: "utinyint",
-    t.UINT16: "usmallint",
-    t.UINT32: "uinteger",
-    t.UINT64: "ubigint",
-    t.FLOAT32: "float",
-    t.FLOAT64: "double",
-    t.STRING: "varchar",
-    t.BINARY: "blob",
-    t.DATE: "date",
-    t.TIME: "time",
-    t.TIMESTAMP: "timestamp",
-    t.TIMESTAMPTZ: "timestamp with time zone",
-    t.INTERVAL: "interval",
-    t.UUID: "uuid",
-    t.JSON: "json",
-    t.NULL: '"null"',
+_TYPES = {
+    **{name: type_ for type_, name in TYPE_NAMES.items()},
+    "TIMESTAMP WITH TIME ZONE": t.TIMESTAMPTZ,
 }
-_TYPES = {name: type_ for type_, name in _NAMES.items()}
 _AGGREGATE_MACROS = frozenset(
     {"geomean", "geometric_mean", "wavg", "weighted_avg"}
     | {"json_group_array", "json_group_object", "json_group_structure"}
 )
 _PLAIN_NAME = re.compile(r"[a-z_][a-z0-9_]*")
 _lock = threading.Lock()
-
-
-def sql_type(type_: Type) -> str:
-    match type_:
-        case t.Decimal():
-            return str(type_)
-        case t.List():
-            return f"{sql_type(type_.element)}[]"
-        case t.Struct():
-            fields = (f"{_quoted(name, chr(34))} {sql_type(of)}" for name, of in type_.fields)
-            return f"struct({', '.join(fields)})"
-        case _:
-            return _NAMES[type_]
 
 
 def escaped(sql: str) -> str:
@@ -176,7 +143,7 @@ def _type_of(query: str, name: str, args: Sequence[Expr], place: Place | None) -
 
 
 def _plan_type(type_: Any) -> Type | None:
-    if known := _TYPES.get(str(type_).lower()):
+    if known := _TYPES.get(str(type_).upper()):
         return known
     if type_.id == "decimal":
         return t.Decimal(*(value for _, value in type_.children))
@@ -201,17 +168,10 @@ def _constant(arg: Expr) -> str | None:
         return f"[{', '.join(items)}]" if all(items) else None
     if not isinstance(arg, Literal) or isinstance(arg.value, tuple | bytes | None):
         return None
-    text = _quoted(str(arg.value), "'")
-    return text if arg.type == t.STRING else f"CAST({text} AS {sql_type(arg.type)})"
+    text = quote_text(str(arg.value))
+    return text if arg.type == t.STRING else f"CAST({text} AS {type_name(arg.type)})"
 
 
 def _row(args: Sequence[Expr]) -> str:
-    columns = (
-        f"{'NULL' if arg.type == t.NULL else f'CAST(NULL AS {sql_type(arg.type)})'} AS argument_{i}"
-        for i, arg in enumerate(args)
-    )
+    columns = (f"{literal(None, arg.type)} AS argument_{i}" for i, arg in enumerate(args))
     return f"(SELECT {', '.join(['1 AS one', *columns])})"
-
-
-def _quoted(text: str, mark: str) -> str:
-    return mark + text.replace(mark, mark * 2) + mark

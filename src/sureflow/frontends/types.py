@@ -13,8 +13,9 @@ _SPELLINGS: dict[Type, str] = {
     t.BOOLEAN: "boolean, bool, logical",
     t.INT8: "int8, tinyint, int1",
     t.INT16: "int16, smallint, int2, short",
-    t.INT32: "int32, integer, int4, int",
-    t.INT64: "int64, bigint, long",
+    t.INT32: "int32, integer, int4",
+    # Ibis and SQL disagree on `int` and `float`. The wider reading changes no value.
+    t.INT64: "int64, bigint, long, int",
     t.INT128: "int128, hugeint",
     t.UINT8: "uint8, utinyint",
     t.UINT16: "uint16, usmallint",
@@ -34,8 +35,6 @@ _SPELLINGS: dict[Type, str] = {
     t.Decimal(18, 3): "decimal, numeric",
 }
 _TYPES = {name: type_ for type_, names in _SPELLINGS.items() for name in names.split(", ")}
-# Ibis and SQL disagree on `int` and `float`. The wider reading changes no value.
-_TYPES["int"] = t.INT64
 _NAME = re.compile(
     r"\w+(\s+(precision|varying)\b)?(\s*\((?P<sizes>[^()]*)\))?(\s+with(out)?\s+time\s+zone)?", re.I
 )

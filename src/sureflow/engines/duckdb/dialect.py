@@ -3,10 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from sureflow.engines.duckdb.types import cast, literal, quote, type_name
+from sureflow.engines.duckdb.types import cast, literal, type_name
 from sureflow.engines.sql.dialect import Dialect, Spelling, Sql
 from sureflow.engines.sql.spellings import LOGIC, same_name
 from sureflow.plan import types as t
+from sureflow.plan.display import double_quoted
 from sureflow.plan.expressions import Call
 from sureflow.semantics.functions.nested import field_position
 from sureflow.semantics.records import constant
@@ -22,12 +23,12 @@ def _divide(_: Call, args: Sequence[str]) -> Sql:
     return Sql(f"({a} / {b})", f"({b} = 0 AND {a} IS NOT NULL)", f"({a} / nullif({b}, 0))")
 
 
-def _int_divide(call: Call, args: Sequence[str]) -> Sql:
+def _int_divide(_: Call, args: Sequence[str]) -> Sql:
     a, b = args
     return Sql(f"({a} // {b})", total=f"TRY({a} // nullif({b}, 0))")
 
 
-def _modulo(call: Call, args: Sequence[str]) -> Sql:
+def _modulo(_: Call, args: Sequence[str]) -> Sql:
     a, b = args
     return Sql(f"({a} % {b})", total=f"({a} % nullif({b}, 0))")
 
@@ -75,7 +76,8 @@ def _struct_field(call: Call, args: Sequence[str]) -> str:
 
 def _struct_pack(call: Call, args: Sequence[str]) -> str:
     pairs = zip(call.args[::2], args[1::2], strict=True)
-    return f"struct_pack({', '.join(f'{quote(constant(name))} := {v}' for name, v in pairs)})"
+    fields = (f"{double_quoted(constant(name))} := {value}" for name, value in pairs)
+    return f"struct_pack({', '.join(fields)})"
 
 
 def _unnest(items: str, keep_empty: bool) -> tuple[str, str]:
@@ -145,7 +147,7 @@ FUNCTIONS: dict[str, Spelling] = {
 
 DUCKDB = Dialect(
     name="DuckDB",
-    quote=quote,
+    quote=double_quoted,
     type_name=type_name,
     literal=literal,
     cast=cast,

@@ -7,10 +7,11 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 import duckdb
 import pyarrow as pa
 
-from sureflow.engines.duckdb.types import quote, quote_text, type_name
+from sureflow.engines.duckdb.types import quote_text, type_name
 from sureflow.engines.protocol import ArrowTable, Dataset, ParquetFiles, fields_to_read
 from sureflow.plan import types as t
 from sureflow.plan.arrow import arrow_type, to_arrow
+from sureflow.plan.display import double_quoted
 from sureflow.plan.relations import Columns, Plan, Scan, Values
 from sureflow.plan.types import Field, Schema, Type
 
@@ -46,7 +47,7 @@ class Inputs:
         fields = [schema.fields[position] for position in positions]
         read = fields_to_read(fields, dataset, node.table if isinstance(node, Scan) else "values")
         if isinstance(dataset, ParquetFiles) and _reads_natively(dataset):
-            table, names = _parquet_scan(dataset), [quote(field.name) for field in fields]
+            table, names = _parquet_scan(dataset), [double_quoted(field.name) for field in fields]
         else:
             table, names = f"input_{next(self._numbers)}", [f"c{i}" for i in range(len(fields))]
             self._cursor.register(table, _Stream(self, dataset, read))

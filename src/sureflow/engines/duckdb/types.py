@@ -1,13 +1,14 @@
-"""DuckDB's spelling of names, types, constants and casts."""
+"""DuckDB's spelling of types, constants and casts."""
 
 from sureflow.engines.sql.dialect import Sql
 from sureflow.plan import types as t
+from sureflow.plan.display import double_quoted
 from sureflow.plan.expressions import Cast
 from sureflow.plan.types import Type, Value
 from sureflow.semantics.casts import cast_may_raise, matched_fields
 from sureflow.semantics.text_forms import exact_form
 
-_NAMES: dict[Type, str] = {
+TYPE_NAMES: dict[Type, str] = {
     t.NULL: '"NULL"',
     t.BOOLEAN: "BOOLEAN",
     t.INT8: "TINYINT",
@@ -33,10 +34,6 @@ _NAMES: dict[Type, str] = {
 }
 
 
-def quote(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
 def quote_text(text: str) -> str:
     quoted = "'" + text.replace("'", "''") + "'"
     return "(" + quoted.replace("\0", "' || chr(0) || '") + ")" if "\0" in text else quoted
@@ -49,9 +46,10 @@ def type_name(type_: Type) -> str:
         case t.List():
             return f"{type_name(type_.element)}[]"
         case t.Struct():
-            return f"STRUCT({', '.join(f'{quote(n)} {type_name(f)}' for n, f in type_.fields)})"
+            fields = (f"{double_quoted(name)} {type_name(of)}" for name, of in type_.fields)
+            return f"STRUCT({', '.join(fields)})"
         case _:
-            return _NAMES[type_]
+            return TYPE_NAMES[type_]
 
 
 def literal(value: Value, type_: Type) -> str:
@@ -79,7 +77,7 @@ def literal(value: Value, type_: Type) -> str:
             text = f"[{', '.join(literal(item, type_.element) for item in value)}]"
         case t.Struct():
             pairs = zip(type_.fields, value, strict=True)
-            fields = ", ".join(f"{quote(n)} := {literal(item, f)}" for (n, f), item in pairs)
+            fields = ", ".join(f"{double_quoted(n)} := {literal(v, f)}" for (n, f), v in pairs)
             text = f"struct_pack({fields})"
         case _:
             text = quote_text(str(value))

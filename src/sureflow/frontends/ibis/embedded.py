@@ -8,12 +8,12 @@ from typing import Any
 import ibis
 import ibis.expr.operations as ops
 import sqlglot
-from sqlglot import exp
 
 from sureflow.frontends.ibis import table_op
 from sureflow.frontends.ibis.types import ibis_schema, plan_schema
 from sureflow.frontends.sql import bind_query
 from sureflow.frontends.sql.dialects import dialect_named
+from sureflow.plan.display import double_quoted
 from sureflow.plan.relations import schema_of
 from sureflow.plan.traversal import tables as scanned
 from sureflow.semantics.calls import Semantics
@@ -33,8 +33,8 @@ def embed(query: str, tables: Mapping[str, Any], dialect: str, semantics: Semant
     given = {"query": query, "dialect": dialect, "semantics": semantics, "aliases": aliases}
     if (name := dialect_named(dialect).name) != "duckdb":
         query = sqlglot.transpile(query, read=name, write="duckdb")[0]
-    ctes = ", ".join(f"{_quoted(name)} AS (SELECT * FROM {of})" for name, of in aliases.items())
-    names = ", ".join(_quoted(column.name) for column in plan.columns)
+    ctes = ", ".join(f"{double_quoted(n)} AS (SELECT * FROM {of})" for n, of in aliases.items())
+    names = ", ".join(double_quoted(column.name) for column in plan.columns)
     body = f"{ctes and 'WITH'} {ctes} SELECT * FROM ({query.strip().rstrip(';')}\n) AS q({names})"
     text = f"/* sureflow-sql/1 {json.dumps(given).encode().hex()} */ SELECT * FROM ({body}) AS q"
     return ops.SQLStringView(parent.op(), text, ibis_schema(schema_of(plan))).to_expr()
@@ -47,7 +47,3 @@ def embedded(view: Any) -> tuple[dict[str, Any], dict[str, Any]] | None:
     given = json.loads(bytes.fromhex(header[1]))
     below = {each.name: each.parent for each in view.parent.find_topmost(ops.AliasedRelation)}
     return given, {name: below[alias] for name, alias in given["aliases"].items()}
-
-
-def _quoted(name: str) -> str:
-    return exp.to_identifier(name, quoted=True).sql("duckdb")

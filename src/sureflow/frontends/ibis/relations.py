@@ -19,7 +19,7 @@ from sureflow.frontends.sql.grouping import Grouped
 from sureflow.plan import logic
 from sureflow.plan import relations as r
 from sureflow.plan import types as t
-from sureflow.plan.expressions import Column, Expr, SortKey, columns_in
+from sureflow.plan.expressions import Column, Expr, Over, SortKey, columns_in
 from sureflow.plan.relations import Columns, JoinKind, Plan
 from sureflow.plan.traversal import inline
 from sureflow.semantics import calls
@@ -132,10 +132,11 @@ class Relations:
                 return _projected(source, op.values, values)
             case ops.Filter():
                 condition = logic.all_of(map(values.bind, op.predicates))
-                source, order = _unsorted(source)
+                source, order = _before(values, source)
                 return _sorted(filtered(source, condition, deferred, None), order)
             case ops.Sort():
-                (source, order), keys = _unsorted(source), values.sort_keys(op.keys)
+                keys = values.sort_keys(op.keys)
+                source, order = _before(values, source)
                 return r.Sort(deferred.attach(source, (key.expr for key in keys)), keys + order)
             case ops.Limit() if isinstance(op.n, int | None) and isinstance(op.offset, int):
                 return r.Limit(source, op.n, op.offset)
@@ -233,9 +234,16 @@ class Relations:
 def _projected(source: Plan, outputs: Mapping[str, Any], values: Values) -> Plan:
     bound = {name: values.bind(value) for name, value in outputs.items()}
     if values.deferred.parts:
-        source, order = _unsorted(source)
+        source, order = _before(values, source)
         source = _sorted(values.deferred.attach(source, bound.values()), order)
     return project(source, bound.items())
+
+
+def _before(values: Values, source: Plan) -> tuple[Plan, tuple[SortKey, ...]]:
+    """`_unsorted`, but still sorted if a window is to see the rows in that order."""
+    plan, order = _unsorted(source)
+    has_window = any(isinstance(part, Over) for part in values.deferred.parts.values())
+    return _sorted(plan, order) if has_window else plan, order
 
 
 def _unsorted(plan: Plan) -> tuple[Plan, tuple[SortKey, ...]]:

@@ -101,6 +101,8 @@ class Values:
             ):
                 # Ibis writes the 0 of a window's other bound this way.
                 return _literal(ops.Literal(count, op.to))
+            case ops.Cast() if op.to.is_timestamp() and op.to.scale in range(6):
+                raise unsupported(op, f" to {op.to}, which drops digits")
             case ops.Cast() if not op.to.is_interval() and not (
                 op.to.is_temporal() and op.arg.dtype.is_numeric()
             ):
@@ -145,6 +147,9 @@ class Values:
                 return build.call(
                     "substring", bind(op.arg), calls.literal(op.start.value + 1), *length
                 )
+            case ops.DateDiff():
+                days = build.call("subtract", bind(op.left), bind(op.right))
+                return build.call("to_days", build.cast(days, t.INT32))
             case ops.Date():
                 return build.cast(bind(op.arg), t.DATE)
             case ops.TimestampTruncate() | ops.DateTruncate():

@@ -33,8 +33,6 @@ def bind_query(
         binder = Binder(source, semantics, params, tables, read_expression, read_query)
         plan = read_query(source.statement(), Context(binder, Scope()))
     names = distinct_names(column.name for column in plan.columns)
-    if names == [column.name for column in plan.columns]:
-        return plan
     return project(plan, zip(names, plan.columns, strict=True))
 
 

@@ -31,6 +31,10 @@ class Dialect:
     """INT, SMALLINT and FLOAT all name 64-bit types."""
     days_keep_date: bool = False
     """A date plus an interval of days or months is a date."""
+    using_leads: bool = False
+    """`*` gives the columns of USING first, and not where the left table has them."""
+    early_aliases: bool = True
+    """WHERE and the SELECT list itself can read an alias of that list."""
 
     @property
     def native(self) -> bool:
@@ -41,7 +45,7 @@ class Dialect:
         return _grammar(self.name)
 
 
-_STANDARD = Dialect("", plain_text=True, counts_characters=True, casts_raise=True)
+_STANDARD = Dialect("", plain_text=True, counts_characters=True, casts_raise=True, using_leads=True)
 _POSTGRES = replace(
     _STANDARD,
     integer_division="truncates",
@@ -60,11 +64,15 @@ _SPARK = replace(
     days_keep_date=True,
 )
 _TRINO = replace(
-    _STRICT, integer_division="truncates", to_integer="rounds_away", days_keep_date=True
+    _STRICT,
+    integer_division="truncates",
+    to_integer="rounds_away",
+    days_keep_date=True,
+    early_aliases=False,
 )
 _KNOWN = {
-    "duckdb": replace(_POSTGRES, integer_division="float", like_escape=None),
-    "postgres": _POSTGRES,
+    "duckdb": replace(_POSTGRES, integer_division="float", like_escape=None, using_leads=False),
+    "postgres": replace(_POSTGRES, early_aliases=False),
     "redshift": replace(_POSTGRES, concat_skips_null=False, to_integer="unknown"),
     "snowflake": replace(_STRICT, to_integer="rounds_away", wide_numbers=True, days_keep_date=True),
     "bigquery": replace(
@@ -73,6 +81,7 @@ _KNOWN = {
         to_integer="rounds_away",
         like_escape="\\",
         wide_numbers=True,
+        early_aliases=False,
     ),
     "spark": _SPARK,
     "databricks": _SPARK,

@@ -103,10 +103,15 @@ def _arithmetic(node: Node, cx: Context) -> Expr:
     return value
 
 
-def _power(node: Node, cx: Context) -> Expr:
-    if not cx.dialect.native:
-        return opaque(node, cx)
-    return cx.at(node).call("power", cx.bind(node.this), cx.bind(node.expression))
+def _native_operator(name: str) -> Reader:
+    """For an operator whose meaning is known only in DuckDB's dialect."""
+
+    def read(node: Node, cx: Context) -> Expr:
+        if not cx.dialect.native:
+            return opaque(node, cx)
+        return cx.at(node).call(name, cx.bind(node.this), cx.bind(node.expression))
+
+    return read
 
 
 def _negate(node: Node, cx: Context) -> Expr:
@@ -117,11 +122,13 @@ def _negate(node: Node, cx: Context) -> Expr:
 def _concatenate(node: Node, cx: Context) -> Expr:
     build, parts = cx.at(node), [cx.bind(part) for part in chain(node)]
     if not cx.dialect.native:
-        if not cx.dialect.plain_text and cx.dialect.name != "sqlite":
+        # PostgreSQL takes a NULL list for an empty one.
+        has_list = any(isinstance(part.type, t.List) for part in parts)
+        if has_list or (not cx.dialect.plain_text and cx.dialect.name != "sqlite"):
             return opaque(node, cx)
         parts = [
             part
-            if foreign.prints_alike(part) or isinstance(part.type, t.List | t.Binary)
+            if foreign.prints_alike(part) or part.type == t.BINARY
             else lenient.printed(part, build.opaque_cast(part, t.STRING), cx)
             for part in parts
         ]
@@ -272,7 +279,9 @@ _READERS: dict[type, tuple[Reader, tuple[str, ...]]] = {
     exp.Or: (_connective, _TWO),
     exp.Not: (lambda node, cx: cx.at(node).call("not", cx.condition(node.this)), ()),
     **dict.fromkeys(_ARITHMETIC, (_arithmetic, ("expression", "typed", "safe"))),
-    exp.Pow: (_power, _TWO),
+    exp.Pow: (_native_operator("power"), _TWO),
+    exp.BitwiseAnd: (_native_operator("bitwise_and"), _TWO),
+    exp.BitwiseOr: (_native_operator("bitwise_or"), _TWO),
     exp.Neg: (_negate, ()),
     exp.DPipe: (_concatenate, ("expression", "safe")),
     **dict.fromkeys(predicates.COMPARISONS, (predicates.comparison, _TWO)),

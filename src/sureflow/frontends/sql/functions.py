@@ -45,7 +45,7 @@ def function_call(node: Node, cx: Context) -> Expr:
         return struct(node, cx)
     if any(isinstance(arg, _NOT_A_VALUE) for arg in nodes):
         return opaque(node, cx)
-    if not cx.dialect.native and foreign.is_hex_digest(node):
+    if cx.dialect.name == "bigquery" and foreign.is_hex_digest(node):
         return cx.at(node).call("md5", cx.bind(nodes[0].expressions[0]))
     if not cx.dialect.native and name not in dialects.READ_AS_WRITTEN:
         return opaque(node, cx)
@@ -60,6 +60,8 @@ def apply(name: str, args: Sequence[Expr], node: Node, cx: Context) -> Expr:
     match name, args:
         case "if", [condition, then, otherwise]:
             return build.case([(condition, then)], otherwise)
+        case "date", [value]:
+            return build.cast(value, t.DATE)
         case "try", [value]:
             return Try(value)
         case "typeof" | "alias" | "stats", _:

@@ -18,6 +18,8 @@ from sureflow.semantics import calls
 from sureflow.semantics.text_forms import INTERVAL_UNITS
 
 _NUMBER = re.compile(r"(\d*)(\.\d*)?([eE][-+]?\d+)?", re.ASCII)
+_CUTS = ("duckdb", "postgres")
+"""The dialects that keep the fraction of `'1.5 hour'` and cut that of `'1.5' hour`."""
 _WHOLE = re.compile(r"\s*[-+]?\d{1,18}\s*", re.ASCII)
 
 
@@ -38,6 +40,11 @@ def literal(node: Node, cx: Context) -> Expr:
         if (precision := leading + len(fraction) - 1) <= t.MAX_PRECISION:
             type_ = t.Decimal(max(precision, 1), len(fraction) - 1)
             return replace(calls.literal(decimal.Decimal(text)), type=type_)
+    elif exponent and cx.dialect.name == "postgres" and len(text) < 20 and len(exponent) < 5:
+        # There an exponent makes no double.
+        exact = decimal.Decimal(f"{decimal.Decimal(text):f}")
+        if len(f"{exact:f}") <= t.MAX_PRECISION:
+            return calls.literal(exact)
     if not math.isfinite(value := float(text)) or not (fraction or exponent):
         raise cx.source.error("SF133", "this number is too large", node, "write it like 1e40")
     return calls.literal(value)
@@ -71,8 +78,7 @@ def interval(node: Node, cx: Context) -> Expr:
             if max(map(abs, period[:2])) >= 1 << 31 or abs(period.microseconds) >= 1 << 63:
                 raise cx.source.error("SF133", "this interval is too long", node)
             return Literal(period, t.INTERVAL)
-        # DuckDB keeps the fraction of `'1.5 hour'` and cuts that of `'1.5' hour`.
-        if name and (cx.source.written(node).endswith("'") or not cx.dialect.native):
+        if name and (cx.source.written(node).endswith("'") or cx.dialect.name not in _CUTS):
             return cx.at(node).cast(calls.literal(f"{amount.name} {unit.name}"), t.INTERVAL)
     elif name in INTERVAL_UNITS:
         count, build = cx.bind(amount), cx.at(node)

@@ -176,7 +176,10 @@ def _ordered_set(
         return name, args, order
     if len(order) != 1 or name not in (*_ORDERED_SETS, *_ORDERED_SETS.values(), "mode"):
         raise cx.source.unsupported(f"this WITHIN GROUP for `{name}`", node)
-    if order[0].descending and name != "mode":
+    if name == "mode":
+        # The order decides among values that are equally common.
+        return name, [order[0].expr, *args], order
+    if order[0].descending:
         # DuckDB counts a negative fraction from the top.
         fraction = args[0] if len(args) == 1 else None
         if not isinstance(fraction, Literal) or not isinstance(fraction.type, t.Number):

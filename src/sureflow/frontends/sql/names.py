@@ -6,6 +6,7 @@ from sqlglot import exp
 
 from sureflow.errors import BindError
 from sureflow.errors.diagnostic import suggest
+from sureflow.frontends.builders import veiled
 from sureflow.frontends.sql.parser import Node
 from sureflow.frontends.sql.scope import Context, Outer, Scope
 from sureflow.frontends.unknowns import UNKNOWN, is_unmodelled
@@ -64,7 +65,9 @@ def _in_scope(
         if len(parts) == 1 or any(isinstance(c.type, t.Struct | t.Json) for c in found):
             return the_only(found, parts[0], scope, node, cx), parts[1:]
     elif len(parts) == 1 and not has_alias and len(relations := scope.qualified(parts[0])) == 1:
-        return cx.at(node).struct((column.name, column) for column in relations[0].columns), ()
+        row = cx.at(node).struct((column.name, column) for column in relations[0].columns)
+        # Where an outer join pads a row, DuckDB has a struct of NULLs, and others have NULL.
+        return row if cx.dialect.native else veiled(row, "row"), ()
     return None
 
 
@@ -152,6 +155,9 @@ def expand_star(node: Node, cx: Context) -> list[tuple[str, Expr]]:
             raise cx.source.unsupported("anything but a column's name here", reference)
         found = positions.get(parts[-1].lower(), [])
         if len(parts) > 1:
+            if node is star and _is_merged(parts[-1], cx.scope):
+                what = "a table's name before a column of USING here"
+                raise cx.source.unsupported(what, reference, f"write `{parts[-1]}` alone")
             meant = resolve(parts, reference, cx)
             found = [position for position in found if items[position][1] == meant]
         if not found:
@@ -172,6 +178,12 @@ def expand_star(node: Node, cx: Context) -> list[tuple[str, Expr]]:
         else:
             result |= {p: (change.alias, result[p][1]) for p in matching(change.this)}
     return [item for position, item in result.items() if position not in excluded]
+
+
+def _is_merged(name: str, scope: Scope) -> bool:
+    """Whether USING has made one column of several with this name."""
+    own = (c for relation in scope.relations for c in relation.index.get(name.lower(), []))
+    return any(column not in scope.columns for column in own)
 
 
 def _starred(node: Node, cx: Context) -> list[tuple[str, Expr]]:

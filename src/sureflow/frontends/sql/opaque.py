@@ -7,6 +7,7 @@ from typing import Any
 
 from sqlglot import ErrorLevel, exp
 
+from sureflow.engines.duckdb.types import type_name
 from sureflow.errors import BindError
 from sureflow.frontends import duckdb_catalog as duckdb
 from sureflow.frontends.sql.dialects import dialect_named
@@ -132,7 +133,7 @@ def _stand_in(marker: str, value: Expr) -> Node:
     column = exp.column(marker)
     if not isinstance(value.type, t.Null | t.List | t.Struct):
         # sqlglot chooses some translations by the types of the operands.
-        column.type = exp.DataType.build(duckdb.sql_type(value.type), dialect="duckdb")
+        column.type = exp.DataType.build(type_name(value.type), dialect="duckdb")
     return column
 
 

@@ -190,6 +190,18 @@ def _as_call(name: str) -> Callable[..., Node]:
     return lambda self, *args: self.expression(exp.Anonymous(this=name, expressions=list(args)))
 
 
+def _json_arrow(parser: Any, document: Node, path: Node) -> Node:
+    if parser._match(TokenType.DPIPE, advance=False):
+        # DuckDB takes all that follows for the path, which is seldom meant.
+        parser.raise_error("Expected brackets that show whether `->` or `||` comes first")
+    return _as_call("json_extract")(parser, document, path)
+
+
+def _over_a_sum(kind: type[exp.Expr]) -> Callable[..., Node]:
+    """For a prefix operator that binds loosely: `~a + 1` is `~(a + 1)`."""
+    return lambda self: self.expression(kind(this=self._parse_term()))
+
+
 @functools.cache
 def _parser_class(dialect: Dialect) -> Any:
     base: Any = dialect.grammar.parser_class
@@ -205,9 +217,16 @@ def _parser_class(dialect: Dialect) -> Any:
         if dialect.native:
             EXTRACT_FUNCTIONS: dict[str, Any] = {}
             JSON_OPERATORS = {
-                TokenType.ARROW: _as_call("json_extract"),
+                TokenType.ARROW: _json_arrow,
                 TokenType.DARROW: _as_call("json_extract_string"),
             }
+            NO_PAREN_FUNCTION_PARSERS = {
+                **base.NO_PAREN_FUNCTION_PARSERS,
+                "@": _over_a_sum(exp.Abs),
+            }
+        if dialect.name in ("duckdb", "postgres"):
+            tilde = dialect.grammar.tokenize("~")[0].token_type
+            UNARY_PARSERS = {**base.UNARY_PARSERS, tilde: _over_a_sum(exp.BitwiseNot)}
 
         def expression(self, node: Node, token: Any = None, comments: Any = None) -> Node:
             last = token or self._prev
@@ -230,6 +249,12 @@ def _parser_class(dialect: Dialect) -> Any:
                 return super()._parse_function_args(alias)
             finally:
                 self.LAMBDAS = before
+
+        def _parse_in(self, this: Node, alias: bool = False) -> Node:
+            # sqlglot would read `IN [a, b]` as `IN (a, b)`, which treats NULL in another way.
+            if dialect.native and self._match(TokenType.L_BRACKET, advance=False):
+                return self.expression(exp.In(this=this, field=self._parse_column()))
+            return super()._parse_in(this, alias)
 
         def _parse_query_statement(self) -> Node:
             # sqlglot would keep any other statement as a raw command, and log it.

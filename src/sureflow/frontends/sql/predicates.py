@@ -2,7 +2,7 @@
 
 from sqlglot import exp
 
-from sureflow.frontends.builders import one_row
+from sureflow.frontends.builders import one_row, veiled
 from sureflow.frontends.deferred import Subquery
 from sureflow.frontends.sql import foreign
 from sureflow.frontends.sql.opaque import opaque
@@ -10,7 +10,7 @@ from sureflow.frontends.sql.parser import Node, unwrapped
 from sureflow.frontends.sql.scope import Context
 from sureflow.plan import logic
 from sureflow.plan import types as t
-from sureflow.plan.expressions import Column, Expr, Literal, Opaque, columns_in
+from sureflow.plan.expressions import Column, Expr, Literal, columns_in
 from sureflow.plan.relations import Filter, Plan, Project, Unnest
 from sureflow.semantics import calls
 
@@ -92,17 +92,16 @@ def in_(node: Node, cx: Context) -> Expr:
             raise cx.source.error("SF133", "UNNEST takes one list", unnest)
         return _any(node.this, "eq", unnest.expressions[0], node, cx)
     if holder := node.args.get("field"):
-        return cx.at(node).call("contains", cx.bind(holder), cx.bind(node.this))
+        whole, part = cx.bind(holder), cx.bind(node.this)
+        name = "list_contains" if isinstance(whole.type, t.List) else "contains"
+        return cx.at(node).call(name, whole, part)
     if isinstance(node.this, exp.Tuple):
         return opaque(node, cx)
     if not node.expressions:
         raise cx.source.error("SF101", "IN needs at least one value", node)
     value, options = cx.once(cx.bind(node.this)), [cx.bind(option) for option in node.expressions]
-    if cx.dialect.native and cx.source.written(node).endswith("]"):
-        # A list, in which DuckDB takes a NULL for no match.
-        return cx.at(node).call("list_contains", cx.at(node).call("list_value", *options), value)
     result = cx.at(node).is_in(value, options)
-    return result if foreign.comparable([value, *options], cx.dialect) else _unknown(result, "in")
+    return result if foreign.comparable([value, *options], cx.dialect) else veiled(result, "in")
 
 
 def like(node: Node, cx: Context) -> Expr:
@@ -115,6 +114,8 @@ def like(node: Node, cx: Context) -> Expr:
     patterns = [written]
     if isinstance(written, exp.Any | exp.All):
         listed = unwrapped(written.this)
+        if isinstance(listed, exp.Query):
+            raise cx.source.unsupported("LIKE with ANY or ALL of a subquery", node, "use EXISTS")
         patterns = listed.expressions if isinstance(listed, exp.Tuple | exp.Array) else [listed]
     matches = []
     for pattern in map(cx.bind, patterns):
@@ -169,7 +170,7 @@ def _any(left: Node, name: str, right: Node, node: Node, cx: Context) -> Expr:
     result = cx.defer(part, "any", t.BOOLEAN, node)
     if not cx.dialect.native and not isinstance(right, exp.Query | exp.Values):
         alike = False  # Over a NULL list DuckDB gives FALSE, and PostgreSQL gives NULL.
-    return result if alike else _unknown(result, "in")
+    return result if alike else veiled(result, "in")
 
 
 def _row_in(row: Node, name: str, query: Node, node: Node, cx: Context) -> Expr:
@@ -202,7 +203,3 @@ def _columns(plan: Plan, count: int, node: Node, cx: Context) -> tuple[Column, .
         message = f"the subquery has {len(plan.columns)} columns, and must have {count}"
         raise cx.source.error("SF133", message, node)
     return plan.columns
-
-
-def _unknown(value: Expr, name: str) -> Expr:
-    return Opaque(name, "{0}", (value,), value.type, getattr(value, "place", None))

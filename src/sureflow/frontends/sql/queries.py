@@ -34,16 +34,38 @@ def read_query(node: Node, cx: Context) -> Plan:
         plan = sources.read_values(node, cx)
     else:
         cx.source.only(node, "this", "alias", "with_", *_ENDINGS)
+        if cx.dialect.name in ("duckdb", "postgres") and _orders_its_select(node):
+            return limited(_read_with_order(node.this, node.args["order"], cx), node, cx)
         plan = read_query(node.this, cx)
     if order := node.args.get("order"):
         plan = _sorted(plan, order, cx)
     return limited(plan, node, cx)
 
 
+def _orders_its_select(node: Node) -> bool:
+    """In `(SELECT ...) ORDER BY ...`, the brackets change nothing."""
+    is_select = isinstance(node.this, exp.Select)
+    return is_select and bool(node.args.get("order")) and not any(map(node.this.args.get, _ENDINGS))
+
+
+def _read_with_order(select: Node, order: Node, cx: Context) -> Plan:
+    select.args["order"] = order
+    try:
+        return read_query(select, cx)
+    finally:
+        del select.args["order"]
+
+
 def _sorted(plan: Plan, order: Node, cx: Context) -> Plan:
     scope = Scope((Relation("", plan.columns),), plan.columns, cx.scope.outer)
     items = [Item(column, None, column.name) for column in plan.columns]
     keys = read_order(order, items, Context(cx.binder, scope))
+    for key in (item.node for item, _ in keys if item.node and cx.dialect.native):
+        # DuckDB would take it for that item, in which a name may mean another value than here.
+        selects = order.parent.find_all(exp.Select)
+        if any(key == item.unalias() for select in selects for item in select.expressions):
+            what = "an ORDER BY that repeats an expression of the query inside"
+            raise cx.source.unsupported(what, key, "order by the column's name or number")
     return Sort(plan, tuple(key for _, key in keys))
 
 

@@ -21,6 +21,7 @@ from sureflow.frontends.sql.scope import Context, Scope, is_random
 from sureflow.frontends.sql.sources import read_from
 from sureflow.frontends.unknowns import OTHER_COLUMNS, is_unmodelled
 from sureflow.plan import types as t
+from sureflow.plan.display import double_quoted
 from sureflow.plan.expressions import (
     Column,
     Expr,
@@ -59,10 +60,12 @@ class _Select:
         self.rows, scope = read_from(node, outer)
         self.deferred = Deferred()
         self.aliases: dict[str, Callable[[], Expr]] = {}
-        windows = {window.name.lower(): window for window in node.args.get("windows") or []}
-        self.cx = Context(
-            outer.binder, scope, outer.ctes, self.deferred, self.aliases, windows=windows
-        )
+        windows: dict[str, Node] = {}
+        for window in node.args.get("windows") or []:
+            if windows.setdefault(window.name.lower(), window) is not window:
+                raise outer.source.error("SF104", f"there are two windows `{window.name}`", window)
+        early = self.aliases if outer.dialect.early_aliases else {}
+        self.cx = Context(outer.binder, scope, outer.ctes, self.deferred, early, windows=windows)
         self.items: list[Item] = []
         self.key_nodes: list[Node] = []
 
@@ -74,11 +77,16 @@ class _Select:
             condition = cx.condition(where.this)
             forbid(cx, [condition], "WHERE", Measure, Grouping, Over, Element)
             plan = filtered(plan, condition, self.deferred, cx.source.place(where.this))
+        if not cx.dialect.early_aliases:
+            self.cx = cx = replace(cx, aliases=self.aliases)
         sets = self._key_sets()
-        late = self._after_grouping(sets)
+        late = self._after_grouping(sets, self.key_nodes)
+        # DuckDB reads HAVING before it knows the expressions that GROUP BY ALL stands for.
+        by_all = cx.dialect.native and sets and self.node.args["group"].args.get("all")
+        keyless = self._after_grouping(sets, ()) if by_all else late
         having, qualify = (
-            [Item(late.condition(found.this), found.this)] if found else []
-            for found in (clause("having"), clause("qualify"))
+            [Item(context.condition(found.this), found.this)] if found else []
+            for found, context in ((clause("having"), keyless), (clause("qualify"), late))
         )
         forbid(cx, [item.value for item in having], "HAVING", Over, Element)
         forbid(cx, [item.value for item in qualify], "QUALIFY", Element)
@@ -158,6 +166,8 @@ class _Select:
         group = self.node.args.get("group")
         if not group:
             return []
+        if group.args.get("all") is False:
+            raise self.cx.source.unsupported("GROUP BY DISTINCT", group)
         if group.args.get("all"):
             self.cx.source.only(group, "all")
             own = set(self.rows.columns)
@@ -191,7 +201,7 @@ class _Select:
         self.key_nodes.append(node)
         return self.cx.bind(node)
 
-    def _after_grouping(self, sets: KeySets) -> Context:
+    def _after_grouping(self, sets: KeySets, key_nodes: Sequence[Node]) -> Context:
         """Past GROUP BY, a name that is both an alias and a column that is gone means the alias."""
         parts = self.deferred.parts.values()
         if not sets and not any(isinstance(part, Measure) for part in parts):
@@ -202,7 +212,7 @@ class _Select:
             if column in keys:
                 return False
             while node is not None and node is not self.node:
-                if any(type(key) is type(node) and key == node for key in self.key_nodes):
+                if any(type(key) is type(node) and key == node for key in key_nodes):
                     return False
                 node = node.parent
             return True
@@ -270,7 +280,8 @@ def _may_aggregate(value: Expr) -> bool:
 
 
 def _by_position(node: Node, items: Sequence[Item], cx: Context) -> Item | None:
-    if not isinstance(node, exp.Literal) or not node.is_int:
+    # The parser drops the sign of `+1`, which is a value.
+    if not isinstance(node, exp.Literal) or not node.is_int or cx.source.written(node)[:1] == "+":
         return None
     if any(item.name == OTHER_COLUMNS for item in items):
         raise cx.source.unsupported("a column's number, in a table of unknown columns,", node)
@@ -285,6 +296,9 @@ def _ordered_by(node: Node, items: Sequence[Item], cx: Context) -> Item:
     node = unwrapped(node)
     if item := _by_position(node, items, cx):
         return item
+    if node.is_string and cx.dialect.native:
+        advice = f"for a column, write {double_quoted(node.name)}"
+        raise cx.source.error("SF133", "a constant text orders nothing", node, advice)
     if (parts := names.dotted(node)) and len(parts) == 1:
         named = [item for item in items if item.name.lower() == parts[0].lower()]
         aliased = [item for item in named if isinstance(item.node, exp.Alias)]

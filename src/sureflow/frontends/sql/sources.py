@@ -1,5 +1,6 @@
 """FROM: tables, subqueries, lists and the joins between them."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -20,36 +21,12 @@ from sureflow.frontends.sql.scope import Context, Outer, Relation, Scope
 from sureflow.frontends.unknowns import OTHER_COLUMNS
 from sureflow.plan import logic
 from sureflow.plan import types as t
-from sureflow.plan.expressions import (
-    Column,
-    Expr,
-    Literal,
-    Measure,
-    Over,
-)
-from sureflow.plan.relations import (
-    Join,
-    JoinKind,
-    Plan,
-    Unnest,
-    Values,
-    extend,
-    scan,
-)
+from sureflow.plan.expressions import Column, Expr, Literal, Measure, Over
+from sureflow.plan.relations import Join, JoinKind, Plan, Unnest, Values, extend, scan
 from sureflow.semantics import calls
 
 _SERIES = ("generate_series", "range")
-_FILE_ENDINGS = (
-    ".csv",
-    ".tsv",
-    ".parquet",
-    ".json",
-    ".jsonl",
-    ".ndjson",
-    ".gz",
-    ".xlsx",
-    ".duckdb",
-)
+_FILE_NAME = re.compile(r"\.(csv|tsv|parquet|json|jsonl|ndjson|gz|xlsx|duckdb)$", re.I)
 
 
 @dataclass(frozen=True)
@@ -77,15 +54,29 @@ def _joined(first: Node, joins: Sequence[Node], cx: Context) -> Rows:
     # A comma binds less tightly than JOIN, so `a, b RIGHT JOIN c` pads `b` alone.
     groups: list[list[Node]] = [[]]
     for join in joins:
-        if _is_comma(join, cx) and not _is_list(join.this):
+        if _is_comma(join, cx):
             groups.append([])
         groups[-1].append(join)
-    rows = _item(first, cx)
-    for join in groups[0]:
-        rows = _join(rows, join, [], cx)
+    rows = _one_by_one(_item(first, cx), groups[0], cx)
     for comma, *rest in groups[1:]:
-        rows = _join(rows, comma, rest, cx)
+        if _is_list(comma.this) and not any(map(_heeds_grouping, rest)):
+            # The same rows, from an Unnest and plain joins in place of a lateral join.
+            rows = _one_by_one(rows, [comma, *rest], cx)
+        else:
+            rows = _join(rows, comma, rest, cx)
     return rows
+
+
+def _one_by_one(rows: Rows, joins: Sequence[Node], cx: Context) -> Rows:
+    for join in joins:
+        rows = _join(rows, join, [], cx)
+    return rows
+
+
+def _heeds_grouping(join: Node) -> bool:
+    """Whether it matters how many of the tables before `join` are its left side."""
+    by_name = join.args.get("using") or join.args.get("method")
+    return bool(by_name) or join.text("side").upper() in ("RIGHT", "FULL")
 
 
 def _is_comma(join: Node, cx: Context) -> bool:
@@ -197,14 +188,15 @@ def _shared_columns(
 def _merged(
     rows: Rows, pairs: list[tuple[Column, Column]], kind: JoinKind, join: Node, cx: Context
 ) -> Rows:
-    """USING shows each pair as one column, where the left one stood."""
+    """USING shows each pair as one column."""
     plan, shown = rows.plan, {a: b if kind == "right" else a for a, b in pairs}
     if kind == "full":
         values = [cx.at(join).call("coalesce", a, b) for a, b in pairs]
         shown = {a: Column.new(a.name, v.type) for (a, _), v in zip(pairs, values, strict=True)}
         plan = extend(plan, tuple(zip(shown.values(), values, strict=True)))
     hidden = {b for _, b in pairs}
-    columns = tuple(shown.get(c, c) for c in rows.scope.columns if c not in hidden)
+    ordered = dict.fromkeys([*(shown if cx.dialect.using_leads else ()), *rows.scope.columns])
+    columns = tuple(shown.get(c, c) for c in ordered if c not in hidden)
     return Rows(plan, replace(rows.scope, columns=columns))
 
 
@@ -291,7 +283,7 @@ def renamed(plan: Plan, alias: Node, source: Source) -> Plan:
 def table_name(node: Node, source: Source) -> str:
     name = ".".join(part.name for part in node.parts)
     quoted = source.written(node.this).startswith("'")
-    if quoted or (len(node.parts) == 1 and name.lower().endswith(_FILE_ENDINGS)):
+    if quoted or (len(node.parts) == 1 and _FILE_NAME.search(name)):
         raise source.unsupported("a file as a table", node, "declare the file as a source")
     return name
 

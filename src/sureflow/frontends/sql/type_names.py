@@ -4,6 +4,7 @@ from sqlglot import exp
 
 from sureflow.errors import BindError
 from sureflow.frontends.sql.parser import Node, Source
+from sureflow.frontends.types import suggest_type
 from sureflow.plan import types as t
 from sureflow.plan.types import Type
 
@@ -104,8 +105,6 @@ def _struct(node: Node, source: Source) -> Type:
 
 
 def _no_such_type(node: Node, source: Source) -> BindError:
-    from sureflow.frontends.types import suggest_type
-
     written = source.written(node)
     message = f"`{written}` is not a type that sureflow can hold"
     return source.error("SF130", message, node, suggest_type(written))
