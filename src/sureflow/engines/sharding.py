@@ -1,6 +1,5 @@
 """Running a plan on parts of its largest table, and merging what they give."""
 
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
@@ -13,6 +12,7 @@ from sureflow.engines.order import FloatOrder, find_ties, refuse_row_order, requ
 from sureflow.engines.protocol import ArrowTable
 from sureflow.engines.running import collected, datasets_of, prepared
 from sureflow.engines.sql.checks import varies
+from sureflow.engines.sql.liveness import readers_of
 from sureflow.errors import UsageError
 from sureflow.plan import relations as r
 from sureflow.plan import types as t
@@ -75,7 +75,7 @@ def run_sharded(
 
 def split(plan: Plan, scan: r.Scan, name: str) -> tuple[Plan, Plan]:
     """A plan over one shard of `scan`, and one over the rows of all shards. Both call it `name`."""
-    readers = Counter(source for node in bottom_up(plan) for source in inputs(node))
+    readers = readers_of(plan)
     parents = {source: node for node in bottom_up(plan) for source in inputs(node)}
     outer = outer_columns(plan)
     cut: Plan = scan

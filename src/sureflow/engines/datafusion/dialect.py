@@ -4,17 +4,12 @@ import datetime as dt
 from collections.abc import Callable, Sequence
 
 from sureflow.engines.portable.carriers import carried_value, carrier
+from sureflow.engines.portable.measures import POSITIONAL
 from sureflow.engines.portable.patterns import rust_pattern, rust_replacement
 from sureflow.engines.portable.primitives import Refusal, Refused, Traits
 from sureflow.engines.sql.dialect import Dialect, MeasureSpelling, MeasureSql, Spelling, Sql, Syntax
-from sureflow.engines.sql.measures import standard_call
-from sureflow.engines.sql.spellings import (
-    LOGIC,
-    SIGNS,
-    field_name,
-    same_name,
-    with_pattern,
-)
+from sureflow.engines.sql.measures import over_bits, standard_call, with_bare_offsets
+from sureflow.engines.sql.spellings import LOGIC, SIGNS, field_name, same_name, with_pattern
 from sureflow.plan import types as t
 from sureflow.plan.display import double_quoted
 from sureflow.plan.expressions import Call, Cast
@@ -196,8 +191,7 @@ def _inexact(name: str) -> Callable[[MeasureSql], str]:
 
 def _typed(name: str) -> Callable[[MeasureSql], str]:
     def spell(parts: MeasureSql) -> str:
-        args = [*parts.args[:1], *(str(constant(arg)) for arg in parts.measure.args[1:])]
-        text = standard_call(name, parts._replace(args=args), nulls_inside=False)
+        text = standard_call(name, with_bare_offsets(parts), nulls_inside=False)
         plain = isinstance(parts.measure.type, t.List | t.Struct)
         return text if plain else f"CAST({text} AS {type_name(parts.measure.type)})"
 
@@ -218,15 +212,6 @@ def _extreme(name: str, direction: str) -> Callable[[MeasureSql], str]:
         if parts.over or not isinstance(parts.measure.type, t.Float):
             return standard_call(name, parts)
         return f"first_value({parts.args[0]} ORDER BY {parts.args[0]} {direction} NULLS LAST)"
-
-    return spell
-
-
-def _truth(name: str) -> MeasureSpelling:
-    def spell(parts: MeasureSql) -> str:
-        return (
-            f"({standard_call(name, parts._replace(args=[f'CAST({parts.args[0]} AS INT)']))} = 1)"
-        )
 
     return spell
 
@@ -304,14 +289,13 @@ MEASURES: dict[str, MeasureSpelling] = {
     "sum": _sum,
     "min": _extreme("min", "ASC"),
     "max": _extreme("max", "DESC"),
-    "bool_and": _truth("min"),
-    "bool_or": _truth("max"),
+    "bool_and": over_bits("min"),
+    "bool_or": over_bits("max"),
     **{name: _unsliding(name) for name in ("bit_and", "bit_or", "bit_xor")},
     **{name: _inexact(name) for name in ("stddev_samp", "stddev_pop", "var_samp", "var_pop")},
     "list": "array_agg",
     "string_agg": "string_agg",
-    **{name: _typed(name) for name in ("row_number", "rank", "dense_rank", "lag", "lead")},
-    **{name: _typed(name) for name in ("first_value", "last_value", "nth_value")},
+    **{name: _typed(name) for name in POSITIONAL},
 }
 
 # Above a full join, it takes a constant of the left side for constant still, and skips sorts.

@@ -68,7 +68,7 @@ def spell(expr: Expr) -> Any:
             return spell(expr.operand).is_in(values.implode())
         case Cast():
             return _cast(spell(expr.operand), expr.operand.type, expr.type)
-    call = Call(expr.name, expr.args, expr.type) if isinstance(expr, Primitive) else expr
+    call = expr.as_call() if isinstance(expr, Primitive) else expr
     assert isinstance(call, Call)
     spelling = FUNCTIONS[call.function]
     if isinstance(spelling, Refusal):
@@ -275,10 +275,6 @@ def _applied(function: Callable[[Any, Any], Any]) -> Spelling:
     return lambda _, *values: functools.reduce(function, values)
 
 
-def _bytes(call: Call, value: Any) -> Any:
-    return value.cast(pl.Binary)
-
-
 _NO_DIGESTS = Refusal("it has no digests")
 
 FUNCTIONS: dict[str, Spelling] = {
@@ -346,9 +342,9 @@ FUNCTIONS: dict[str, Spelling] = {
     ),
     "ascii": Refusal("it can't give the code point of a character"),
     **dict.fromkeys(("md5", "sha1", "sha256"), _NO_DIGESTS),
-    "hex": lambda call, value: _bytes(call, value).bin.encode("hex").str.to_uppercase(),
+    "hex": lambda _, value: value.cast(pl.Binary).bin.encode("hex").str.to_uppercase(),
     "to_base64": _method("bin.encode", "base64"),
-    "encode": _bytes,
+    "encode": _method("cast", pl.Binary),
     "regexp_matches": lambda c, value, _: value.str.contains(rust_pattern(constant(c.args[1]))),
     "regexp_extract": _regexp_extract,
     "regexp_replace": _regexp_replace,

@@ -13,12 +13,12 @@ import pyarrow as pa
 
 from sureflow.engines.portable.carriers import restored
 from sureflow.engines.portable.faults import suspicion
-from sureflow.engines.portable.joins import readers_of
 from sureflow.engines.portable.lowering import lower
 from sureflow.engines.portable.primitives import Traits, refusing
 from sureflow.engines.portable.windows import is_joined_back
 from sureflow.engines.protocol import Dataset
 from sureflow.engines.sql.checks import Check, find_checks, varies, widen_sums
+from sureflow.engines.sql.liveness import readers_of
 from sureflow.errors import SureflowError, Unsupported
 from sureflow.plan import relations as r
 from sureflow.plan import types as t

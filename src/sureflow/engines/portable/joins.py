@@ -1,18 +1,14 @@
 """Moves conditions into the joins that they speak of, so that no engine meets a cross product."""
 
-from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from sureflow.engines.sql.liveness import readers_of
 from sureflow.plan import relations as r
 from sureflow.plan.expressions import Call, Column, Expr, Literal, columns_in
 from sureflow.plan.logic import TRUE, all_of, any_of, conjuncts, negation
 from sureflow.plan.relations import Plan
 from sureflow.plan.traversal import bottom_up, inputs, with_inputs
-
-
-def readers_of(plan: Plan) -> Counter[Plan]:
-    return Counter(source for node in bottom_up(plan) for source in inputs(node))
 
 
 def key_pair(

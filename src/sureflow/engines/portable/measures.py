@@ -3,26 +3,12 @@
 from dataclasses import replace
 
 from sureflow.engines.order import rounds
-from sureflow.engines.portable.building import (
-    choose,
-    compare,
-    minus,
-    present,
-    whole,
-)
+from sureflow.engines.portable.building import choose, compare, minus, present, whole
 from sureflow.engines.portable.definitions import require_comparable
 from sureflow.engines.portable.primitives import Refused, primitive
 from sureflow.plan import relations as r
 from sureflow.plan import types as t
-from sureflow.plan.expressions import (
-    Column,
-    Expr,
-    Frame,
-    Measure,
-    Over,
-    SortKey,
-    columns_in,
-)
+from sureflow.plan.expressions import Column, Expr, Frame, Measure, Over, SortKey, columns_in
 from sureflow.plan.logic import TRUE, all_of, is_true, negation
 from sureflow.plan.relations import Plan
 from sureflow.plan.types import Value
@@ -33,10 +19,11 @@ AGGREGATES = (
     *("count", "sum", "min", "max", "bool_and", "bool_or", "bit_and", "bit_or", "bit_xor"),
     *("stddev_samp", "stddev_pop", "var_samp", "var_pop", "list", "string_agg"),
 )
-SPELLED = frozenset(
-    {*AGGREGATES, "row_number", "rank", "dense_rank", "lag", "lead"}
-    | {"first_value", "last_value", "nth_value"}
+POSITIONAL = (
+    *("row_number", "rank", "dense_rank", "lag", "lead"),
+    *("first_value", "last_value", "nth_value"),
 )
+SPELLED = frozenset({*AGGREGATES, *POSITIONAL})
 """What each engine's table must spell or refuse. Only `list` and `string_agg` come with an order,
 which is one int64 column, and only `list` with a filter."""
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from sureflow.errors import Place, Unsupported
-from sureflow.plan.expressions import Expr, Opaque
+from sureflow.plan.expressions import Call, Expr, Opaque
 from sureflow.plan.types import Type
 
 PRIMITIVES = {
@@ -35,6 +35,10 @@ TOTAL = "total"
 @dataclass(frozen=True, slots=True)
 class Primitive(Opaque):
     """One of `PRIMITIVES`, or a function of the catalogue on operands that are made safe for it."""
+
+    def as_call(self) -> Call:
+        """The form in which a table of spellings takes it."""
+        return Call(self.name, self.args, self.type)
 
 
 def primitive(name: str, type_: Type, *args: Expr) -> Primitive:

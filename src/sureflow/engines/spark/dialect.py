@@ -5,10 +5,11 @@ import re
 from collections.abc import Sequence
 
 from sureflow.engines.portable.carriers import carried_value, carrier
+from sureflow.engines.portable.measures import POSITIONAL
 from sureflow.engines.portable.patterns import portable_pattern
 from sureflow.engines.portable.primitives import Traits
 from sureflow.engines.sql.dialect import Dialect, MeasureSpelling, MeasureSql, Spelling, Sql, Syntax
-from sureflow.engines.sql.measures import ordered_window, standard_call
+from sureflow.engines.sql.measures import positional_call, standard_call
 from sureflow.engines.sql.spellings import (
     LOGIC,
     PLAIN_UNITS,
@@ -183,9 +184,7 @@ def _sum(parts: MeasureSql) -> str:
 
 def _counting(name: str) -> MeasureSpelling:
     def spell(parts: MeasureSql) -> str:
-        window = ordered_window(parts.window)
-        args = [*parts.args[:1], *(str(constant(arg)) for arg in parts.measure.args[1:])]
-        text = standard_call(name, parts._replace(args=args, window=window), nulls_inside=False)
+        text = positional_call(name, parts)
         return text if parts.args else f"CAST({text} AS BIGINT)"
 
     return spell
@@ -267,8 +266,7 @@ MEASURES: dict[str, MeasureSpelling] = {
     "sum": _sum,
     "list": _list,
     "string_agg": _list,
-    **{name: _counting(name) for name in ("row_number", "rank", "dense_rank", "lag", "lead")},
-    **{name: _counting(name) for name in ("first_value", "last_value", "nth_value")},
+    **{name: _counting(name) for name in POSITIONAL},
 }
 
 TRAITS = Traits(truncates=PLAIN_UNITS)

@@ -7,14 +7,13 @@ where it stands, at almost no cost. Each other that may raise gets a check: a qu
 which it does, which runs before the result is computed.
 """
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from sureflow.engines.sql.dialect import Dialect
 from sureflow.engines.sql.expressions import FirstFault, is_volatile
-from sureflow.engines.sql.liveness import measure_inputs
+from sureflow.engines.sql.liveness import measure_inputs, readers_of
 from sureflow.engines.sql.measures import filtered
 from sureflow.plan import types as t
 from sureflow.plan.expressions import Call, Cast, Column, Expr, Literal, Measure, Raises
@@ -218,7 +217,7 @@ def varies(node: Plan, volatile: Callable[[Expr], bool]) -> bool:
             o.frame.unit == "rows" or _order_shows(o.measure) for _, o in node.items
         ):
             return True
-        case Apply() | Join():
+        case Apply() | Join(lateral=True):
             outer = outer_columns(inputs(node)[1])
             if any(columns and varies(inner, volatile) for inner, columns in outer.items()):
                 return True
@@ -233,7 +232,7 @@ def _order_shows(given: Measure) -> bool:
 
 def _surely_computed(plan: Plan, dialect: Dialect) -> frozenset[Column]:
     """The columns that any way of computing the result must compute on every row of their node."""
-    readers = Counter(source for node in bottom_up(plan) for source in inputs(node))
+    readers = readers_of(plan)
     sure: set[Column] = set()
     pending = [(plan, set(plan.columns))]
     while pending:

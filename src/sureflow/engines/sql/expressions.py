@@ -142,7 +142,7 @@ class Speller:
         if isinstance(operation, Cast):
             return self._dialect.cast(operation, args[0])
         if isinstance(operation, Primitive):
-            operation = Call(operation.name, operation.args, operation.type)
+            operation = operation.as_call()
         if isinstance(operation, Opaque):
             return Sql(self._typed(operation.template.format(*args), operation))
         spelling = self._dialect.functions[operation.function]

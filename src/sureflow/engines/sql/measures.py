@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from sureflow.engines.portable.primitives import Refusal, Refused
-from sureflow.engines.sql.dialect import Dialect, MeasureSql
+from sureflow.engines.sql.dialect import Dialect, MeasureSpelling, MeasureSql
 from sureflow.plan import types as t
 from sureflow.plan.expressions import Case, Expr, Frame, Literal, Measure, Over, SortKey
 from sureflow.plan.types import Period, Value
 from sureflow.semantics.calls import literal
 from sureflow.semantics.catalogue import MEASURES
 from sureflow.semantics.properties import may_raise
+from sureflow.semantics.records import constant
 
 Spell: TypeAlias = Callable[[Expr], str]
 
@@ -65,10 +66,28 @@ def standard_call(name: str, parts: MeasureSql, *, nulls_inside: bool = True) ->
     return f"{name}({' '.join(filter(None, inside))}){after}{parts.window}"
 
 
-def ordered_window(window: str) -> str:
-    """An OVER clause with an order, for a function that is refused without one."""
-    before, unit, frame = window[:-1].partition("ROWS BETWEEN")
-    return window if "ORDER BY" in window else f"{before} ORDER BY TRUE {unit}{frame})"
+def with_bare_offsets(parts: MeasureSql) -> MeasureSql:
+    """With the arguments after the first as plain digits, which is all that some engines take."""
+    offsets = (str(constant(arg)) for arg in parts.measure.args[1:])
+    return parts._replace(args=[*parts.args[:1], *offsets])
+
+
+def positional_call(name: str, parts: MeasureSql) -> str:
+    """For an engine that refuses `rank`, `lag` and the like over a window with no order."""
+    if "ORDER BY" not in parts.window:
+        before, unit, frame = parts.window[:-1].partition("ROWS BETWEEN")
+        parts = parts._replace(window=f"{before} ORDER BY TRUE {unit}{frame})")
+    return standard_call(name, with_bare_offsets(parts), nulls_inside=False)
+
+
+def over_bits(name: str) -> MeasureSpelling:
+    """`bool_and` as the `min`, or `bool_or` as the `max`, of zeros and ones."""
+
+    def spell(parts: MeasureSql) -> str:
+        bit = f"CAST({parts.args[0]} AS INTEGER)"
+        return f"({standard_call(name, parts._replace(args=[bit]))} = 1)"
+
+    return spell
 
 
 def _window(over: Over, dialect: Dialect, spell: Spell) -> str:

@@ -170,7 +170,7 @@ class Writer:
                 if any(map(op_may_raise, parts)):
                     raise Refused("TRY or TRY_CAST", "it has no way to catch an error")
                 return self.expr(expr.args[0])
-        operation = Call(expr.name, expr.args, expr.type) if isinstance(expr, Primitive) else expr
+        operation = expr.as_call() if isinstance(expr, Primitive) else expr
         assert isinstance(operation, Call)
         spelling = self._spellings[operation.function]
         if isinstance(spelling, Refusal):

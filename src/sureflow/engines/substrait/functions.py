@@ -1,5 +1,6 @@
 """Substrait's spelling of each function of a lowered plan."""
 
+from sureflow.engines.portable.building import choose
 from sureflow.engines.portable.carriers import carrier
 from sureflow.engines.portable.primitives import Primitive, Refused
 from sureflow.engines.substrait.expressions import (
@@ -13,11 +14,7 @@ from sureflow.engines.substrait.expressions import (
     converted,
 )
 from sureflow.plan import types as t
-from sureflow.plan.expressions import (
-    Call,
-    Case,
-    Expr,
-)
+from sureflow.plan.expressions import Call, Case, Expr
 from sureflow.plan.types import Type
 from sureflow.semantics.calls import call, cast, literal
 from sureflow.semantics.properties import op_may_raise
@@ -58,22 +55,10 @@ def _divide(writer: Writer, operation: Call) -> Json:
     a, b = operation.args
     if not constant(b):
         # Dividing integers is sure to raise on zero.
-        zero = Case(
-            (
-                (
-                    call("eq", b, literal(0.0)),
-                    Case(((call("is_null", a), literal(1)),), literal(0), t.INT32),
-                ),
-            ),
-            literal(1),
-            t.INT32,
-        )
+        unless_null = choose(call("is_null", a), literal(1), literal(0))
+        zero = choose(call("eq", b, literal(0.0)), unless_null, literal(1))
         one = cast(Call("int_divide", (literal(1), zero), t.INT32), t.FLOAT64)
-        b = Call(
-            "multiply",
-            (Case(((call("eq", b, literal(-0.0)), literal(0.0)),), b, b.type), one),
-            b.type,
-        )
+        b = Call("multiply", (choose(call("eq", b, literal(-0.0)), literal(0.0), b), one), b.type)
     return writer.scalar(Standard("arithmetic", "divide"), (a, b), operation.type)
 
 

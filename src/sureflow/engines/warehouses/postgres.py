@@ -4,10 +4,11 @@ import math
 from collections.abc import Sequence
 
 from sureflow.engines.portable.carriers import carrier
+from sureflow.engines.portable.measures import AGGREGATES, POSITIONAL
 from sureflow.engines.portable.patterns import portable_pattern
 from sureflow.engines.portable.primitives import Refusal, Refused, Traits
 from sureflow.engines.sql.dialect import Dialect, MeasureSpelling, MeasureSql, Spelling, Sql, Syntax
-from sureflow.engines.sql.measures import standard_call
+from sureflow.engines.sql.measures import standard_call, with_bare_offsets
 from sureflow.engines.sql.spellings import (
     LOGIC,
     PLAIN_UNITS,
@@ -20,7 +21,6 @@ from sureflow.plan import types as t
 from sureflow.plan.display import double_quoted
 from sureflow.plan.expressions import Call, Cast
 from sureflow.plan.types import Type, Value
-from sureflow.semantics.records import constant
 
 _NAMES: dict[Type, str] = {
     t.BOOLEAN: "BOOLEAN",
@@ -198,11 +198,7 @@ def _measure(name: str) -> MeasureSpelling:
             raise Refused(f"`{name}` with IGNORE NULLS", "it has no such clause", given.place)
         if name in ("min", "max") and given.type in (t.BINARY, t.UUID):
             raise Refused(f"`{name}` of {given.type}", "it has no such aggregate", given.place)
-        if parts.over:
-            parts = parts._replace(
-                args=[*parts.args[:1], *(str(constant(a)) for a in given.args[1:])]
-            )
-        text = standard_call(name, parts)
+        text = standard_call(name, with_bare_offsets(parts) if parts.over else parts)
         return _typed(text, given.type) if name == "sum" else text
 
     return spell
@@ -292,33 +288,7 @@ FUNCTIONS: dict[str, Spelling] = {
     "THEN array_to_string({0}, {1}) END",
 }
 MEASURES: dict[str, MeasureSpelling] = {
-    **{
-        name: _measure(name)
-        for name in [
-            "count",
-            "sum",
-            "min",
-            "max",
-            "bool_and",
-            "bool_or",
-            "bit_and",
-            "bit_or",
-            "bit_xor",
-            "string_agg",
-            "stddev_samp",
-            "stddev_pop",
-            "var_samp",
-            "var_pop",
-            "row_number",
-            "rank",
-            "dense_rank",
-            "lag",
-            "lead",
-            "first_value",
-            "last_value",
-            "nth_value",
-        ]
-    },
+    **{name: _measure(name) for name in (*AGGREGATES, *POSITIONAL)},
     "list": _measure("array_agg"),
 }
 

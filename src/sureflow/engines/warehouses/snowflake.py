@@ -3,12 +3,14 @@
 import math
 import re
 from collections.abc import Sequence
+from functools import partial
 
 from sureflow.engines.portable.carriers import carrier
+from sureflow.engines.portable.measures import POSITIONAL
 from sureflow.engines.portable.patterns import portable_pattern
 from sureflow.engines.portable.primitives import Refusal, Refused, Traits
 from sureflow.engines.sql.dialect import Dialect, MeasureSpelling, MeasureSql, Spelling, Sql, Syntax
-from sureflow.engines.sql.measures import ordered_window, standard_call
+from sureflow.engines.sql.measures import over_bits, positional_call, standard_call
 from sureflow.engines.sql.spellings import (
     LOGIC,
     PLAIN_UNITS,
@@ -22,7 +24,6 @@ from sureflow.plan.display import double_quoted
 from sureflow.plan.expressions import Call, Cast
 from sureflow.plan.types import Type, Value
 from sureflow.semantics.coercion import as_decimal
-from sureflow.semantics.records import constant
 
 _NAMES: dict[Type, str] = {
     t.BOOLEAN: "BOOLEAN",
@@ -155,23 +156,6 @@ def _pattern(pattern: str) -> str:
     return _quote_text("".join(k[0] if k[0] in "(*+?}" else k for k in tokens))
 
 
-def _truth(name: str) -> MeasureSpelling:
-    def spell(parts: MeasureSql) -> str:
-        number = f"CAST({parts.args[0]} AS INTEGER)"
-        return f"({standard_call(name, parts._replace(args=[number]))} = 1)"
-
-    return spell
-
-
-def _counting(name: str) -> MeasureSpelling:
-    def spell(parts: MeasureSql) -> str:
-        args = [*parts.args[:1], *(str(constant(arg)) for arg in parts.measure.args[1:])]
-        ordered = parts._replace(args=args, window=ordered_window(parts.window))
-        return standard_call(name, ordered, nulls_inside=False)
-
-    return spell
-
-
 def _ungrouped(name: str) -> MeasureSpelling:
     def spell(parts: MeasureSql) -> str:
         if parts.over:
@@ -246,13 +230,12 @@ FUNCTIONS: dict[str, Spelling] = {
 MEASURES: dict[str, MeasureSpelling] = {
     **{name: name for name in ("count", "sum", "min", "max")},
     **{name: name for name in ("stddev_samp", "stddev_pop", "var_samp", "var_pop")},
-    "bool_and": _truth("min"),
-    "bool_or": _truth("max"),
+    "bool_and": over_bits("min"),
+    "bool_or": over_bits("max"),
     **{f"bit_{name}": _ungrouped(f"BIT{name.upper()}_AGG") for name in ("and", "or", "xor")},
     "list": _UNTYPED,
     "string_agg": _joined,
-    **{name: _counting(name) for name in ("row_number", "rank", "dense_rank", "lag", "lead")},
-    **{name: _counting(name) for name in ("first_value", "last_value", "nth_value")},
+    **{name: partial(positional_call, name) for name in POSITIONAL},
 }
 
 TRAITS = Traits(
