@@ -247,3 +247,16 @@ def test_a_false_not_null_in_an_arrow_schema_is_not_believed():
 def test_wrong_use_has_a_clear_error(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+def test_a_report_is_true_just_if_it_is_proved():
+    tables = {"t": {"n": "int64"}}
+    assert sf.verify("FROM t WHERE n > 0", tables=tables, ensures=["n > 0"])
+    assert not sf.verify("FROM t", tables=tables, ensures=["n > 0"])
+
+
+@pytest.mark.parametrize("place", ["s3://depot/t", ":memory:"])
+def test_a_local_sink_takes_no_url_for_a_folder(place):
+    for sink in sf.io.ParquetSink, sf.io.DuckDBSink:
+        with pytest.raises(sf.errors.UsageError, match="no path on this machine"):
+            sink(place, "t")

@@ -1,8 +1,9 @@
 import pytest
 
 import sureflow
-from sureflow.errors import PreconditionError, Unsupported
+from sureflow.errors import PreconditionError, Unsupported, UsageError
 from sureflow.project.loading import ProjectFile
+from tests.support.projects import Folder
 
 A = "id,n / 1,5 / 2,6"
 
@@ -182,3 +183,60 @@ def test_a_wrong_name_is_bound_once_if_there_is_no_run_to_compare_with(folder, m
     folder.project("sources: {a: a.csv}\nflows: {t: {sql: SELECT nope FROM a}}", a=A)
     assert "nope" in folder.sureflow("check", expect=4).err
     assert len(calls) == 1
+
+
+@pytest.mark.parametrize(
+    ("flows", "code", "said"),
+    [
+        ("t:\n    sql: >\n      FROM a -- all\n      WHERE n > 1\n    to: w.t", 3, "hides the SQL"),
+        ("t:\n    from: a\n    ensures:\n    - n = n -- why\n      AND n > 1", 3, "hides the SQL"),
+        ("t: {from: a, to: w.t, join: {b: {from: a, on: n = n + 1}}}", 4, "`b.n`"),
+        ("t: {from: a, to: w.t, columns: {day: 2026-01-01}}", 3, "DATE '2026-01-01'"),
+        ("t: {from: a, to: w.t, columns: []}", 3, "has no `columns`"),
+        ("t: {from: a, to: w.t}\n  u: {from: a, to: w.main.t}", 3, "both write `w.t`"),
+        ("t: {from: a, to: w.t}\n  u: {from: a, to: v.t}", 3, "both write `w.t`"),
+        ("t: {from: a, to: w.t}\n  u: {from: w.main.t, to: w.u}", 3, "writes as `w.t`"),
+        ("t: {from: a, to: w.t}\n  u: {from: v.t, to: w.u}", 3, "writes as `w.t`"),
+        ("t: {from: a, to: w.t}\n  u: {from: t, to: v.u}", 0, "wrote t"),
+        ("t:\n    sql: >\n      SELECT '--'\n      FROM a -- it's all\n    to: w.t", 0, "wrote t"),
+        ("t:\n    description: one --\n      two\n    from: a", 0, "wrote nothing"),
+    ],
+)
+def test_what_would_silently_mean_something_else_is_refused(folder, flows, code, said):
+    connections = "connections: {w: 'duckdb:w.duckdb', v: 'duckdb:./w.duckdb'}"
+    folder.csv("a", A).write(
+        "sureflow.yaml", f"{connections}\nsources: {{a: a.csv}}\nflows:\n  {flows}"
+    )
+    done = folder.sureflow("run", expect=code, as_json=False)
+    assert said in done.err + done.out
+
+
+def test_a_bare_null_is_no_list_of_nulls(folder):
+    folder.project("sources: {a: {from: a.csv, nulls: NULL}}", a=A)
+    assert "`nulls: [NULL]`" in folder.run(expect=3).err
+
+
+def test_each_project_of_a_process_gets_its_own_modules(tmp_path):
+    for number in (1, 2, 1):
+        folder = Folder(tmp_path / str(number))
+        folder.project("sources: {a: a.csv}\nflows: {t: {python: 'steps:t', to: w.t}}", a=A)
+        folder.write("step_size.py", f"print('loaded')\nSIZE = {number}")
+        folder.write(
+            "steps.py", "from step_size import SIZE\nt = lambda a, **more: a.select(k=SIZE)"
+        )
+        assert folder.run().json["status"] == "passed"
+        assert set(folder.rows("t")) == {(number,)}
+
+
+@pytest.mark.parametrize(("module", "said"), [("leaves", "SystemExit"), ("json", "that name")])
+def test_a_module_that_exits_or_is_hidden_is_no_success(folder, module, said):
+    folder.project(f"sources: {{a: a.csv}}\nflows: {{t: {{python: '{module}:dumps'}}}}", a=A)
+    assert said in folder.write(f"{module}.py", "raise SystemExit(0)").run(expect=3).err
+
+
+def test_load_project_takes_the_options_of_the_commands(folder):
+    project = sureflow.load_project(folder.project("sources: {a: a.csv}", a=A).path)
+    assert project.validate(memory_limit="1GB", full_refresh=True)["status"] == "passed"
+    for wrong in ({"workers": 0}, {"memory_limit": -1}):
+        with pytest.raises(UsageError):
+            project.run(**wrong)

@@ -1,6 +1,5 @@
 """The commands and their options. The work is imported only once a command runs."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -28,26 +27,38 @@ app.add_typer(dbt.app, name="dbt")
 
 Project = Annotated[Path, typer.Argument(help="The project file, or its folder.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
-Job = Annotated[str | None, typer.Option(help="Only the flows and assertions of this job.")]
+Job = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Only the flows and assertions of this job.")
+]
 Select = Annotated[
-    list[str] | None, typer.Option(help="Only this flow and what it reads. Repeatable.")
+    list[str] | None,
+    typer.Option(metavar="FLOW", help="Only this flow and what it reads. Repeatable."),
 ]
 Param = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Set a parameter.")]
-StateDir = Annotated[Path | None, typer.Option(help="Where runs are kept. [default: .sureflow]")]
-Engine = Annotated[
-    str, typer.Option(help="duckdb, polars, datafusion, spark, or a Spark master URL.")
+StateDir = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Where runs are kept. [default: .sureflow]")
 ]
-Workers = Annotated[int, typer.Option(min=1, help="How many partitions are built at once.")]
-MemoryLimit = Annotated[str | None, typer.Option(help="Past this, as in 2GB, the engine spills.")]
+Engine = Annotated[
+    str,
+    typer.Option(metavar="NAME", help="duckdb, polars, datafusion, spark, or a Spark master URL."),
+]
+Workers = Annotated[
+    int, typer.Option(min=1, metavar="N", help="How many partitions are built at once.")
+]
+MemoryLimit = Annotated[
+    str | None, typer.Option(metavar="SIZE", help="Past this, as in 2GB, the engine spills.")
+]
 FullRefresh = Annotated[
     bool, typer.Option("--full-refresh", help="Rebuild incremental and cursor flows from scratch.")
 ]
 Audit = Annotated[bool, typer.Option("--audit", help="Check proved rules on the data too.")]
 FailFast = Annotated[bool, typer.Option("--fail-fast", help="Stop a phase at its first failure.")]
-Run = Annotated[str | None, typer.Option("--run", metavar="ID", help="[default: the last run]")]
+Run = Annotated[
+    str | None,
+    typer.Option("--run", metavar="ID", help="One that `runs` lists. [default: the last]"),
+]
 
 _HERE = Path()
-_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
 def _print_version(asked: bool) -> None:
@@ -135,12 +146,15 @@ def plan(
     select: Select = None,
     param: Param = None,
     dialect: Annotated[
-        str, typer.Option(help="Of the SQL shown: duckdb, postgres, snowflake or spark.")
+        str,
+        typer.Option(
+            metavar="NAME", help="Of the SQL shown: duckdb, postgres, snowflake or spark."
+        ),
     ] = "duckdb",
     state_dir: StateDir = None,
     json: Json = False,
 ) -> None:
-    """Show what `run` would do: the order, the facts, the SQL and the rules left to check."""
+    """Show what `run` would do. That is the order, the facts, the SQL and the rules to check."""
     with reporting(json):
         from sureflow.cli.results import show_plan
 
@@ -152,19 +166,21 @@ def plan(
 def preview(
     flow: Annotated[str, typer.Argument(help="A flow or a source.")],
     project: Project = _HERE,
-    rows: Annotated[int, typer.Option("--rows", "--limit", "-n", min=0, help="How many.")] = 10,
+    rows: Annotated[
+        int, typer.Option("--rows", "--limit", "-n", min=0, metavar="N", help="How many.")
+    ] = 10,
     param: Param = None,
     json: Json = False,
 ) -> None:
     """Print a flow's first rows. Nothing is written."""
     with reporting(json):
         from sureflow.cli.results import show_preview
+        from sureflow.project.loading import FILE_NAMES
 
-        if (
-            not (project / "sureflow.yaml").exists()
-            and not project.is_file()
-            and Path(flow).exists()
-        ):
+        is_project = project.is_file() or any((project / name).exists() for name in FILE_NAMES)
+        if not is_project and Path(flow).exists():
+            if project == _HERE:
+                raise UsageError("name a flow", next_step=f"write `sureflow preview FLOW {flow}`")
             flow, project = str(project), Path(flow)
         tables = _commands(project, None).preview(flow, _selection(None, None, param), rows)
         show_preview(tables, json=json)
@@ -190,10 +206,9 @@ def _starting(command: "Command", summary: str) -> None:
         with reporting(json, form, project) as form:
             from sureflow.cli.progress import terminal_progress
             from sureflow.cli.results import show_run
-            from sureflow.run.context import RunOptions
+            from sureflow.project.options import run_options
 
-            limit = _bytes(memory_limit)
-            options = RunOptions(engine, None, workers, limit, audit, fail_fast)
+            options = run_options(engine, workers, memory_limit, audit=audit, fail_fast=fail_fast)
             with terminal_progress() as progress:
                 commands = _commands(project, state_dir, progress)
                 selection = replace(_selection(job, select, param), full_refresh=full_refresh)
@@ -217,7 +232,7 @@ def resume(
     json: Json = False,
     form: FormatOption = Format.text,
 ) -> None:
-    """Finish the partitions that are not done, then publish and verify."""
+    """Finish a run that was cut short. Partitions that are done are kept."""
     _go_on(
         "run", project, run, engine, workers, memory_limit, state_dir, Format.json if json else form
     )
@@ -292,9 +307,9 @@ def _go_on(
     with reporting(False, form, project):
         from sureflow.cli.progress import terminal_progress
         from sureflow.cli.results import show_run
-        from sureflow.run.context import RunOptions
+        from sureflow.project.options import run_options
 
-        options = RunOptions(engine, workers=workers, memory_limit=_bytes(memory_limit))
+        options = run_options(engine, workers, memory_limit)
         with terminal_progress() as progress:
             commands = _commands(project, state_dir, progress)
             finished = commands.go_on(command, run, options)
@@ -320,12 +335,3 @@ def _selection(job: str | None, select: list[str] | None, params: list[str] | No
         )
     flows = [name.strip() for listed in select or () for name in listed.split(",")]
     return Selection(job, flows, dict(param.split("=", 1) for param in params or ()))
-
-
-def _bytes(size: str | None) -> int | None:
-    if size is None:
-        return None
-    found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([kmgt]?)(i?)b?", size.lower())
-    if found is None:
-        raise UsageError(f"`{size}` is not a size", next_step="write it like 500MB or 2GiB")
-    return int(float(found[1]) * (1024 if found[3] else 1000) ** _UNITS[found[2]])

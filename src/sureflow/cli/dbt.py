@@ -40,16 +40,22 @@ def check(
     ] = None,
     fail_on: Annotated[
         list[FailOn] | None,
-        typer.Option(help="Exit with 4 on this; `unknown` includes `refuted`. Repeatable."),
+        typer.Option(
+            metavar="WHAT",
+            help="Exit with 4 on a `refuted` test, an `unknown` or refuted one, an `unread` model"
+            " or a `warning`. Repeatable.",
+        ),
     ] = None,
     assume: Annotated[
         list[Assume] | None,
-        typer.Option(help="Assume that rows with different values get different hashes."),
+        typer.Option(metavar="hashed-keys", help="Take different values to get different hashes."),
     ] = None,
-    dialect: Annotated[str | None, typer.Option(help="[default: that of the adapter]")] = None,
+    dialect: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Of the SQL. [default: the adapter's]")
+    ] = None,
     explain: Annotated[bool, typer.Option("--explain", help="Show each proof's steps.")] = False,
     form: Annotated[
-        Format, typer.Option("--format", metavar="[text|json|sarif|junit]", help="What to print.")
+        Format, typer.Option("--format", metavar="<text|json|sarif|junit>", help="What to print.")
     ] = Format.text,
     json: Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")] = False,
 ) -> None:

@@ -84,6 +84,8 @@ def _show_summary(finished: Finished, what: str) -> None:
             f" read {sum(c.read for c in counts):,},"
             f" dead-lettered {sum(c.rejected for c in counts):,}; wrote {written or 'nothing'}"
         )
+    elif what == "verification" and not report.flows and not report.exit_code:
+        show("wrote nothing: no flow of this run has a `to`")
     for share in report.by_sink():
         subject = f"{what} of `{share.target}`" if share.target else what
         subject = "validation" if report.exit_code == 9 else subject

@@ -72,14 +72,14 @@ class Assembly:
     def flow(self, node: "Node") -> Flow:
         """The node's flow, with the names of its parameters changed to those of the graph."""
         flow, name = node.report._proof.flow, self.names[node]
-        names = {local: self.names[argument] for local, argument in node._made.arguments.items()}
+        names = {local: self.names[argument] for local, argument in node._made._arguments.items()}
         return flow.renamed(name, names)
 
     def _visit(self, table: "NamedSource | Node") -> None:
         if table in self.names:
             return
         if not isinstance(table, NamedSource):
-            for argument in table._made.arguments.values():
+            for argument in table._made._arguments.values():
                 self._visit(argument)
             self.nodes.append(table)
         taken = {name.casefold() for name in self.names.values()}
@@ -87,10 +87,10 @@ class Assembly:
         self.names[table] = next(n for n in (table.name, *numbered) if n.casefold() not in taken)
 
     def _sources(self) -> dict[str, Source]:
-        readers = {s: s.reader() for s in self.names if isinstance(s, NamedSource)}
+        readers = {s: s._source_reader() for s in self.names if isinstance(s, NamedSource)}
         found = {source: reader.describe() for source, reader in readers.items()}
         for node in self.nodes:
-            for local, source in node._made.arguments.items():
+            for local, source in node._made._arguments.items():
                 if source not in found:
                     continue
                 now = {field.name: field for field in found[source].schema}

@@ -13,14 +13,14 @@ from sureflow.plan.rules import Table, other_table, rename_other_table
 class Provenance:
     name: str
     report: Report
-    arguments: Mapping[str, Any] = field(repr=False)
+    _arguments: Mapping[str, Any] = field(repr=False)
     """The tables, sources or nodes that the transform was called on."""
 
     @property
     def assumes(self) -> list[str]:
         """What the whole lineage requires of the tables that no contract makes."""
         flow, found = self.report._proof.flow, []
-        for name, argument in self.arguments.items():
+        for name, argument in self._arguments.items():
             upstream = provenance(argument)
             rules = flow.inferred.get(name, ()) if upstream else flow.required_of(name)
             found += [*(upstream.assumes if upstream else ()), *(f"{name}: {r}" for r in rules)]
@@ -30,7 +30,7 @@ class Provenance:
     def guarantees(self) -> list[str]:
         return [verdict.label for verdict in self.report.verdicts if verdict.proved]
 
-    def promise(self, arguments: Mapping[str, Any], *, checks_run: bool) -> Table:
+    def _promise(self, arguments: Mapping[str, Any], *, checks_run: bool) -> Table:
         """What a reader with these arguments may assume, in its own names for other tables.
 
         A rule that is only checked counts only where the checks run, so not on Ibis tables.
@@ -42,7 +42,7 @@ class Provenance:
             return Table(proof.flow.outputs[0].schema)
         names = {
             mine: theirs
-            for mine, argument in self.arguments.items()
+            for mine, argument in self._arguments.items()
             for theirs, other in arguments.items()
             if argument is other
         }

@@ -53,6 +53,10 @@ class Node:
         """
         if not isinstance(sink, TableSink):
             raise UsageError(f"{sink!r} is not a sink", next_step="give one of sureflow.io")
+        if not isinstance(reproducible, Equivalence | None):
+            raise UsageError(
+                f"`reproducible` can't be {reproducible!r}", next_step="give equivalent()"
+            )
         if any(map(sink._is_table_of, Assembly([self]).names)):
             message = f"`{self.name}` would overwrite a table that it reads"
             raise UsageError(message, next_step="give the sink another location")

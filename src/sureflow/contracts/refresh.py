@@ -14,7 +14,7 @@ from sureflow.errors import UnverifiedRunWarning, UsageError
 from sureflow.graph.model import Graph
 from sureflow.graph.proving import prove_graph
 from sureflow.io.own_sink import SinkWrite
-from sureflow.report.model import FlowResult, Report
+from sureflow.report.model import FlowResult, Report, Upkeep
 from sureflow.run.context import RunOptions
 from sureflow.run.runner import Command, execute
 from sureflow.run.state import Runs
@@ -28,7 +28,7 @@ class Group:
     """Nodes that are refreshed together, against the same versions of their sources."""
 
     def __init__(self, nodes: Sequence["Node"]) -> None:
-        self.nodes = tuple(dict.fromkeys(nodes))
+        self._nodes = tuple(dict.fromkeys(nodes))
 
     def refresh(
         self,
@@ -41,18 +41,16 @@ class Group:
     ) -> Refresh:
         """As `Node.refresh`."""
         return refresh_nodes(
-            self.nodes, engine, float_order, audit=audit, unverified=unverified, full=full
+            self._nodes, engine, float_order, audit=audit, unverified=unverified, full=full
         )
 
     def status(self) -> Status:
         """Which of the nodes, and of the stored nodes that they read, a refresh would change."""
-        report = run_once("status", Assembly(self.nodes).graph(unverified=True), RunOptions())
-        return Status(
-            [NodeStatus.of(flow.name, flow.upkeep) for flow in report.flows if flow.upkeep]
-        )
+        report = run_once("status", Assembly(self._nodes).graph(unverified=True), RunOptions())
+        return Status([_status(flow.name, flow.upkeep) for flow in report.flows if flow.upkeep])
 
     def __repr__(self) -> str:
-        return f"Group({', '.join(node.name for node in self.nodes)})"
+        return f"Group({', '.join(node.name for node in self._nodes)})"
 
 
 def group(*nodes: "Node") -> Group:
@@ -103,6 +101,11 @@ def run_once(command: Command, graph: Graph, options: RunOptions) -> Report:
         report = execute(command, graph, proof, state, options)
     report.raise_problem()
     return report
+
+
+def _status(name: str, found: Upkeep) -> NodeStatus:
+    current = found.how == "unchanged"
+    return NodeStatus(name, current, found.reason, found.location, found.version, found.epoch)
 
 
 def _write(flow: FlowResult, graph: Graph) -> SinkWrite:

@@ -81,6 +81,10 @@ class Report:
         """For each proved rule, its chain of steps and the assumptions that it uses."""
         return "\n".join(verdict.explanation() for verdict in self.verdicts if verdict.proved)
 
+    def __bool__(self) -> bool:
+        """So that `assert verify(...)` can fail."""
+        return self.proved
+
     def __str__(self) -> str:
         flow = self._proof.flow
         lines = [f"{self.name}: {'proved' if self.proved else 'not proved'}"]

@@ -92,11 +92,6 @@ class NodeStatus:
     latest: Mapping[str, int | None]
     """The version that each input has now."""
 
-    @staticmethod
-    def of(name: str, found: Upkeep) -> "NodeStatus":
-        current = found.how == "unchanged"
-        return NodeStatus(name, current, found.reason, found.location, found.version, found.epoch)
-
     def __str__(self) -> str:
         at = f" ({self.location}@v{self.version})" if self.version is not None else ""
         return f"{self.name}{at}: {'up to date' if self.up_to_date else f'behind: {self.reason}'}"

@@ -30,7 +30,7 @@ class Transform:
         self, function: Callable[..., Any], contract: StatedContract, check_engine: Any = None
     ) -> None:
         functools.update_wrapper(self, function)
-        self.function, self.contract, self.check_engine = function, contract, check_engine
+        self._function, self._contract, self._check_engine = function, contract, check_engine
         self.name: str = getattr(function, "__name__", "transform")
         self._report: Report | None = None
 
@@ -44,40 +44,41 @@ class Transform:
         return self._report
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        call = inspect.signature(self.function).bind(*args, **kwargs)
+        call = inspect.signature(self._function).bind(*args, **kwargs)
         given = {name: value for name, value in call.arguments.items() if _is_table(value)}
         kinds = {isinstance(value, NamedSource | Node) for value in given.values()}
         if len(kinds) != 1:
             raise UsageError(
-                f"`{self.name}` takes sources and nodes, or else Ibis tables, and not a mixture",
+                f"`{self.name}` takes sources and nodes, or else Ibis tables,"
+                f" and got {'a mixture' if kinds else 'neither as a parameter of its own'}",
                 next_step="wrap a table in memory in sureflow.io.StaticSource",
             )
         on_data = kinds.pop()
         known = {name: _known(value, given, on_data) for name, value in given.items()}
-        plan = self.plan({name: table.schema for name, table in known.items()}, call)
+        plan = self._plan({name: table.schema for name, table in known.items()}, call)
         derived = [name for name, value in given.items() if provenance(value)]
         # The output's name must not hide an input's.
         name = self.name + "_out" * (self.name in given)
-        report = self._report = self.contract.prove(name, plan, known, derived)
-        if not report.proved and self.contract.on_unproved == "error":
+        report = self._report = self._contract.prove(name, plan, known, derived)
+        if not report.proved and self._contract.on_unproved == "error":
             raise report._failure()
-        if not report.proved and self.contract.on_unproved == "warn":
+        if not report.proved and self._contract.on_unproved == "warn":
             warnings.warn(str(report), stacklevel=2)
         if on_data:
-            return Node(Provenance(self.name, report, given), self.check_engine)
-        result = self.function(*args, **kwargs).op().to_expr()
+            return Node(Provenance(self.name, report, given), self._check_engine)
+        result = self._function(*args, **kwargs).op().to_expr()
         remember(result, Provenance(self.name, report, given))
         return result
 
-    def plan(
+    def _plan(
         self, schemas: Mapping[str, Schema], call: inspect.BoundArguments | None = None
     ) -> Plan:
         """The body, over tables that are named after its parameters."""
         tables = {name: ibis_table(name, schema) for name, schema in schemas.items()}
-        call = call or inspect.signature(self.function).bind_partial()
+        call = call or inspect.signature(self._function).bind_partial()
         call.arguments.update(tables)
-        body = self.function(*call.args, **call.kwargs)
-        plan = bind_ibis(body, tables, semantics=self.contract.semantics)
+        body = self._function(*call.args, **call.kwargs)
+        plan = bind_ibis(body, tables, semantics=self._contract.semantics)
         for name in (name for name in traversal.tables(plan) if name not in schemas):
             raise UsageError(
                 f"`{self.name}` reads the table `{name}`, which is not one of its arguments",
@@ -115,6 +116,8 @@ def transform(
 ) -> Any:
     """Give a function of Ibis tables a contract. `requires` has the rules of each parameter."""
     contract = StatedContract(requires, ensures, semantics, on_unproved, on_inferred)
+    if function is not None and not callable(function):
+        raise UsageError("rules are given by name", next_step="write `requires=` or `ensures=`")
     if function is not None:
         return Transform(function, contract, check_engine)
     return lambda function: Transform(function, contract, check_engine)
@@ -127,5 +130,5 @@ def _is_table(value: Any) -> bool:
 
 def _known(value: Any, arguments: Mapping[str, Any], on_data: bool) -> Table:
     if made := provenance(value):
-        return made.promise(arguments, checks_run=on_data)
-    return value.reader().describe() if on_data else Table(schema_from_ibis(value))
+        return made._promise(arguments, checks_run=on_data)
+    return value._source_reader().describe() if on_data else Table(schema_from_ibis(value))

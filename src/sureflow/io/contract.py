@@ -36,20 +36,6 @@ class Contract:
     record: Json = field(default_factory=dict, repr=False)
     """Sureflow's own bookkeeping. Store it, and rely on nothing in it."""
 
-    @staticmethod
-    def of(node: str, record: Json, promised: Table | None) -> "Contract":
-        kept, rules = record.get("kept", {}), lasting_rules(promised)
-        inputs = kept.get("inputs", {})
-        return Contract(
-            node,
-            kept.get("plan", ""),
-            {name: position.get("version") for name, position in inputs.items()},
-            {name: position["id"] for name, position in inputs.items() if position.get("id")},
-            [rule.label for rule in rules],
-            checks_of(rules),
-            {"commit": record, "rules": rules_to_json(rules)},
-        )
-
     @property
     def _rules(self) -> tuple[Rule, ...]:
         return rules_from_json(self.record.get("rules"))
@@ -71,6 +57,20 @@ class Contract:
                 cause=str(error),
                 next_step="upgrade sureflow if a newer one wrote it; else delete it, to rebuild",
             ) from None
+
+
+def contract_of(node: str, record: Json, promised: Table | None) -> Contract:
+    kept, rules = record.get("kept", {}), lasting_rules(promised)
+    inputs = kept.get("inputs", {})
+    return Contract(
+        node,
+        kept.get("plan", ""),
+        {name: position.get("version") for name, position in inputs.items()},
+        {name: position["id"] for name, position in inputs.items() if position.get("id")},
+        [rule.label for rule in rules],
+        checks_of(rules),
+        {"commit": record, "rules": rules_to_json(rules)},
+    )
 
 
 def lasting_rules(promised: Table | None) -> tuple[Rule, ...]:

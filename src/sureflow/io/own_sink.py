@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from sureflow.errors import UsageError
 from sureflow.io.changes import Change, History
-from sureflow.io.contract import Contract
+from sureflow.io.contract import Contract, contract_of
 from sureflow.io.held import fitted
 from sureflow.io.memory import HeldRows, MemoryStore, collected
 from sureflow.io.protocol import Commit, Json, Load, Stored, TableName, TargetStore, TargetTable
@@ -149,7 +149,7 @@ class _SinkStore(MemoryStore):
             return None
         with (
             tempfile.TemporaryDirectory(prefix="sureflow-") as folder,
-            closing(source.reader().pin(Path(folder))) as pinned,
+            closing(source._source_reader().pin(Path(folder))) as pinned,
         ):
             rows = fitted(pinned.dataset and collected(pinned.dataset), table.schema, source.name)
         return HeldRows(source.name, table.schema, rows)
@@ -164,7 +164,7 @@ class _SinkStore(MemoryStore):
         promised = load.promised.get(table.name)
         known = zip(table.schema, promised.schema if promised else table.schema, strict=True)
         schema = Schema(tuple(replace(mine, nullable=its.nullable) for mine, its in known))
-        contract = Contract.of(load.flow, record, promised)
+        contract = contract_of(load.flow, record, promised)
 
         def whole() -> pa.Table:
             nonlocal rows

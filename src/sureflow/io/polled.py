@@ -71,7 +71,7 @@ class Source(NamedSource):
             (self._source_feed.held or self._source_feed.poll()).rows, self._source_feed.version
         )
 
-    def reader(self) -> Reader:
+    def _source_reader(self) -> Reader:
         return self._source_feed
 
     def __repr__(self) -> str:

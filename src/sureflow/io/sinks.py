@@ -51,6 +51,16 @@ class _ConnectionSink(TableSink):
         return f"{type(self).__name__}({redact(self._sink_url)}, {self._sink_table})"
 
 
+def _local(path: str | os.PathLike[str]) -> Path:
+    if "://" in os.fspath(path) or os.fspath(path).startswith((":memory:", "md:")):
+        register_url(os.fspath(path))
+        raise UsageError(
+            f"`{path}` is no path on this machine",
+            next_step="give one, or write to an object store with DeltaSink or IcebergSink",
+        )
+    return Path(path).expanduser().resolve()
+
+
 def column_names(given: str | Sequence[str]) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(given)
 
@@ -59,7 +69,7 @@ class DuckDBSink(_ConnectionSink):
     """The table `name` or `schema.name` in a DuckDB file."""
 
     def __init__(self, path: str | os.PathLike[str], table: str) -> None:
-        super().__init__(f"duckdb:{Path(path).resolve()}", TableName.parse(table))
+        super().__init__(f"duckdb:{_local(path)}", TableName.parse(table))
 
 
 class ParquetSink(_ConnectionSink):
@@ -73,7 +83,7 @@ class ParquetSink(_ConnectionSink):
         partition_by: Sequence[str] = (),
     ) -> None:
         self._partition_by = column_names(partition_by)
-        folder = Path(path).resolve()
+        folder = _local(path)
         root, name = (folder, table) if table else (folder.parent, folder.name)
         super().__init__(f"parquet:{root}", TableName(name))
 

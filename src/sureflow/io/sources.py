@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from sureflow.checksum import Checksum
+from sureflow.errors import UsageError
 from sureflow.io.changes import Change, NoChange, canonical
 from sureflow.io.held import Held, PinnedTable, fitted, state_of
 from sureflow.io.memory import as_arrow, described
@@ -24,8 +25,8 @@ class NamedSource(ABC):
     name: str
 
     @abstractmethod
-    def reader(self) -> Reader:
-        """How the runner reads the source as it is now."""
+    def _source_reader(self) -> Reader:
+        """How the runner reads the source as it is now. No subclass of a user has this name."""
 
     def pipe(self, transform: Callable[..., T], *args: Any, **kwargs: Any) -> T:
         return transform(self, *args, **kwargs)
@@ -86,7 +87,7 @@ class VersionedSource(NamedSource):
         """
         return None
 
-    def reader(self) -> Reader:
+    def _source_reader(self) -> Reader:
         return _VersionsReader(self)
 
 
@@ -135,6 +136,8 @@ class StaticSource(NamedSource):
     """A table in memory: Arrow, Polars or pandas."""
 
     def __init__(self, table: Any, version: int = 0, *, name: str = "static") -> None:
+        if not isinstance(version, int):
+            raise UsageError(f"a version can't be {version!r}", next_step="give a name as `name=`")
         self.version, self.name = version, name
         self._held = self._holding(as_arrow(table))
 
@@ -163,7 +166,7 @@ class StaticSource(NamedSource):
             self._held = new
         self._advance(version)
 
-    def reader(self) -> Reader:
+    def _source_reader(self) -> Reader:
         return _StaticReader(self._held, self.version)
 
     def _holding(self, rows: pa.Table) -> Held:

@@ -10,10 +10,9 @@ import pyarrow as pa
 
 from sureflow.project.commands import Commands, Finished
 from sureflow.project.loading import Selection
+from sureflow.project.options import run_options
 from sureflow.report.json_report import report_json
 from sureflow.report.plan import plan_json
-from sureflow.run.context import RunOptions
-from sureflow.run.runner import Command
 
 
 class Project:
@@ -44,31 +43,67 @@ class Project:
         return next(iter(self._commands.preview(flow, self._selection(None, ()), rows).values()))
 
     def validate(
-        self, *, job: str | None = None, select: Sequence[str] = (), **options: Any
+        self,
+        *,
+        job: str | None = None,
+        select: Sequence[str] = (),
+        engine: Any = "duckdb",
+        workers: int = 2,
+        memory_limit: int | str | None = None,
+        audit: bool = False,
+        full_refresh: bool = False,
+        fail_fast: bool = False,
     ) -> dict[str, Any]:
-        selection = self._selection(job, select)
-        return _passed(self._commands.start("validate", selection, RunOptions(**options)))
+        options = run_options(engine, workers, memory_limit, audit=audit, fail_fast=fail_fast)
+        selection = replace(self._selection(job, select), full_refresh=full_refresh)
+        return _passed(self._commands.start("validate", selection, options))
 
     def run(
-        self, *, job: str | None = None, select: Sequence[str] = (), **options: Any
+        self,
+        *,
+        job: str | None = None,
+        select: Sequence[str] = (),
+        engine: Any = "duckdb",
+        workers: int = 2,
+        memory_limit: int | str | None = None,
+        audit: bool = False,
+        full_refresh: bool = False,
+        fail_fast: bool = False,
     ) -> dict[str, Any]:
-        """The options are `engine`, `workers`, `memory_limit` in bytes, `audit`, `fail_fast`
-        and `full_refresh`."""
-        full_refresh = options.pop("full_refresh", False)
+        options = run_options(engine, workers, memory_limit, audit=audit, fail_fast=fail_fast)
         selection = replace(self._selection(job, select), full_refresh=full_refresh)
-        return _passed(self._commands.start("run", selection, RunOptions(**options)))
+        return _passed(self._commands.start("run", selection, options))
 
-    def resume(self, run: str | None = None, **options: Any) -> dict[str, Any]:
-        return _passed(self._commands.go_on("run", run, RunOptions(**options)))
+    def resume(
+        self,
+        run: str | None = None,
+        *,
+        engine: Any = "duckdb",
+        workers: int = 2,
+        memory_limit: int | str | None = None,
+    ) -> dict[str, Any]:
+        return _passed(self._commands.go_on("run", run, run_options(engine, workers, memory_limit)))
 
     def retry(
-        self, run: str | None = None, *, dead_letters: bool = False, **options: Any
+        self,
+        run: str | None = None,
+        *,
+        dead_letters: bool = False,
+        engine: Any = "duckdb",
+        workers: int = 2,
+        memory_limit: int | str | None = None,
     ) -> dict[str, Any]:
-        command: Command = "replay" if dead_letters else "run"
-        return _passed(self._commands.go_on(command, run, RunOptions(**options)))
+        options = run_options(engine, workers, memory_limit)
+        return _passed(self._commands.go_on("replay" if dead_letters else "run", run, options))
 
-    def verify(self, run: str | None = None, **options: Any) -> dict[str, Any]:
-        return _passed(self._commands.go_on("verify", run, RunOptions(**options)))
+    def verify(
+        self,
+        run: str | None = None,
+        *,
+        engine: Any = "duckdb",
+        memory_limit: int | str | None = None,
+    ) -> dict[str, Any]:
+        return _passed(self._commands.go_on("verify", run, run_options(engine, 1, memory_limit)))
 
     def runs(self) -> list[dict[str, Any]]:
         return self._commands.runs()

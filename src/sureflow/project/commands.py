@@ -67,6 +67,8 @@ class Commands:
         """The first rows of each table of a flow, computed from the sources."""
         from sureflow.run.preview import preview_rows
 
+        if rows < 0:
+            raise UsageError(f"`rows` can't be {rows}", next_step="give 0 or more")
         if flow not in self.project.spec.flows and flow not in self.project.spec.sources:
             advice = suggest(flow, [*self.project.spec.flows, *self.project.spec.sources])
             raise UsageError(f"there is no flow `{flow}`", code="SF005", next_step=advice)

@@ -12,7 +12,7 @@ from typing import Any, NoReturn, Self
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from sureflow.errors import Place, ProjectError
 from sureflow.errors.diagnostic import UserText
@@ -34,6 +34,7 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
+_SQL_COMMENT = re.compile(r"""'[^']*'|"[^"]*"|(--.*)""")
 _NULLS = ("", "~", "null", "Null", "NULL")
 
 
@@ -167,6 +168,8 @@ class _Converter:
                 self._fail(key_node, "a key must be text", "put it in quotes", "SF302")
             if key in own:
                 raise invalid(f"`{key}` stands twice", key, "rename or remove one", "SF302")
+            if key != "description":
+                self._refuse_folded_comments(value_node)
             parents = value if isinstance(value, list) else [value]
             if key == "<<" and key.plain and all(isinstance(p, dict) for p in parents):
                 for parent in reversed(parents):
@@ -174,6 +177,17 @@ class _Converter:
             else:
                 own[key] = value
         return merged | own
+
+    def _refuse_folded_comments(self, node: Node) -> None:
+        """YAML joins the lines of most texts, and a `--` then hides all the SQL after it."""
+        for part in node.value if isinstance(node, SequenceNode) else [node]:
+            lines = self._lines[part.start_mark.line : part.end_mark.line + 1]
+            if not isinstance(part, ScalarNode) or part.style == "|" or len(lines) < 2:
+                continue
+            for comment in filter(None, _SQL_COMMENT.findall(part.value.translate(_UNMASK))):
+                if not any(_unquoted(comment).rstrip() in _unquoted(line) for line in lines):
+                    message = "YAML joins these lines, so the `--` comment hides the SQL after it"
+                    self._fail(part, message, "start the text with `|`, on its key's line", "SF302")
 
     def _text(self, node: ScalarNode) -> Text:
         content, mark = node.value.translate(_UNMASK), node.start_mark
@@ -191,6 +205,10 @@ class _Converter:
     def _fail(self, node: Node, message: str, next_step: str, code: str) -> NoReturn:
         place = Place(self._file, node.start_mark.line + 1, node.start_mark.column + 1)
         raise ProjectError(message, code=code, place=place, next_step=next_step)
+
+
+def _unquoted(text: str) -> str:
+    return re.sub(r"""['"\\]""", "", text)
 
 
 def _variable(found: re.Match[str], at: Text) -> str:

@@ -1,24 +1,31 @@
 """The tables of a project and what reads what, worked out before anything is bound or opened."""
 
 import graphlib
-import inspect
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from sureflow.errors import BindError, Place
+from sureflow.errors import BindError, Place, ProjectError
 from sureflow.errors.diagnostic import UserText, suggest
 from sureflow.frontends.rules import tables_named
 from sureflow.frontends.sql import tables_read
 from sureflow.graph.expect import names_in
 from sureflow.io.files import is_file_pattern
+from sureflow.io.files.parts import ENDINGS
 from sureflow.io.protocol import TableName
 from sureflow.project.document import Text, invalid, read_text
-from sureflow.project.python_flows import load_transform
+from sureflow.project.python_flows import tables_of_transform
 from sureflow.project.spec import AssertionSpec, FlowSpec, ProjectSpec, SourceSpec, TableSpec
 
 _DRIVERS = ("from_", "sql", "file", "python")
+_LOCAL_KINDS = ("duckdb", "parquet", "sqlite", "delta")
+_DEFAULT_SCHEMAS = {
+    "duckdb": "main",
+    "iceberg": "default",
+    **dict.fromkeys(("postgres", "postgresql"), "public"),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +77,7 @@ class Names:
             self._meanings[name.casefold()] = str(name)
         self.flows = {str(name): self._plan(name) for name in spec.flows}
         self.makers = {table.name: flow for flow in self.flows.values() for table in flow.tables}
+        self._written: dict[tuple[str, str, str], tuple[PlannedFlow, str]] = {}
         self._add_aliases()
         self.reads = cache(self._reads)
 
@@ -89,6 +97,7 @@ class Names:
             ]
             message = f"there is no source or flow `{name}`"
             raise BindError(message, code="SF102", place=place, next_step=suggest(name, known))
+        self._refuse_second_spelling(name, place, reader)
         written = (
             UserText(str(name), place.file, place.line or 1, place.column or 1)
             if place
@@ -97,12 +106,45 @@ class Names:
         self.sources.setdefault(str(name), SourceSpec.model_validate({"from": Text.at(written)}))
         return str(name)
 
+    def location(self, connection: str) -> str:
+        """The same text for all connections that name one place."""
+        spec = self._spec.connections[connection]  # type: ignore[index]
+        scheme, _, path = spec.url.partition(":")
+        if scheme in _LOCAL_KINDS and path and "://" not in spec.url:
+            path = os.path.realpath(self._folder / os.path.expanduser(path))  # noqa: PTH111
+        return repr((scheme, path, sorted(spec.options.items())))
+
+    def _stored_as(self, connection: str, table: TableName) -> tuple[str, str, str]:
+        scheme = self._spec.connections[connection].url.partition(":")[0]  # type: ignore[index]
+        schema = table.schema or _DEFAULT_SCHEMAS.get(scheme, "")
+        return self.location(connection), schema.casefold(), table.name.casefold()
+
+    def _refuse_second_spelling(
+        self, name: str, place: Place | None, reader: PlannedFlow | None
+    ) -> None:
+        """It would be read as a source, and so as it was before the run."""
+        connection, _, table = name.partition(".")
+        if connection not in self._spec.connections or not all(table.split(".")):
+            return
+        flow, spelled = self._written.get(
+            self._stored_as(connection, TableName.parse(table)), (reader, "")
+        )
+        if flow is not reader:
+            raise ProjectError(
+                f"`{name}` is the table that flow `{flow and flow.name}` writes as `{spelled}`",
+                code="SF320",
+                place=place,
+                next_step="spell it alike in both places",
+            )
+
     def split_table(self, text: Text) -> tuple[str, TableName]:
         connection, _, table = text.partition(".")
         if not table or "" in table.split("."):
             raise invalid(f"`{text}` is not a table", text, "write `connection.table`", "SF311")
         if connection not in self._spec.connections:
             advice = suggest(connection, self._spec.connections)
+            if table.lower() in (*ENDINGS, "xls", "ods", "xml", "avro", "orc"):
+                advice += f"; a source may be a file that ends in .{', .'.join(ENDINGS)}"
             raise invalid(f"there is no connection `{connection}`", text, advice, "SF311")
         return connection, TableName.parse(table)
 
@@ -153,10 +195,9 @@ class Names:
         named |= {str(text): text.place for text in texts if text}
         named |= _in_rules(rule for rules in spec.requires.values() for rule in rules)
         if spec.python:
-            parameters = inspect.signature(
-                load_transform(spec.python, self._folder).function
-            ).parameters
-            named |= {n: spec.python.place for n, p in parameters.items() if p.default is p.empty}
+            named |= dict.fromkeys(
+                tables_of_transform(spec.python, self._folder), spec.python.place
+            )
         own = {name.casefold() for name in flow.siblings}
         for name, place in _in_rules(r for t in flow.tables for r in t.spec.ensures).items():
             # Beside one table, a name that is also an input's means the input.
@@ -191,6 +232,8 @@ class Names:
         self, name: Text, spec: FlowSpec, targets: list[tuple[str, TableName]]
     ) -> Iterator[PlannedTable]:
         beside = {key: getattr(spec, key) for key in TableSpec.model_fields if getattr(spec, key)}
+        if spec.columns == {}:
+            raise invalid(f"flow `{name}` has no `columns`", name, "list some, or remove the key")
         if len(targets) > 1 and (misplaced := set(beside) - {"latest_by"}):
             message = f"flow `{name}` has several tables, so `{min(misplaced)}` belongs under one"
             raise invalid(message, name, "move it under the table that it is about", "SF322")
@@ -210,18 +253,17 @@ class Names:
             yield PlannedTable(output, table, own.model_copy(update=shared))
 
     def _add_aliases(self) -> None:
-        written: dict[str, PlannedFlow] = {}
         for flow in self.flows.values():
             if self._meanings[flow.name.casefold()] not in self.makers:
                 self._meanings[flow.name.casefold()] = flow.tables[0].name
-            for planned in (planned for planned in flow.tables if planned.table):
-                stored = f"{flow.connection}.{planned.table}".casefold()
-                if stored in written:
-                    message = (
-                        f"flows `{written[stored].name}` and `{flow.name}` both write `{stored}`"
-                    )
+            for table in (planned.table for planned in flow.tables if planned.table):
+                stored = self._stored_as(flow.connection or "", table)
+                spelled = f"{flow.connection}.{table}"
+                if stored in self._written:
+                    other, first = self._written[stored]
+                    message = f"flows `{other.name}` and `{flow.name}` both write `{first}`"
                     raise invalid(message, flow.name, "write each table from one flow", "SF320")
-                written[stored] = flow
+                self._written[stored] = flow, spelled
             for alias, meaning in flow.siblings.items():
                 self._meanings.setdefault(alias.casefold(), meaning)
 

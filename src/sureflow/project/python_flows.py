@@ -4,7 +4,9 @@ import importlib
 import inspect
 import sys
 from collections.abc import Mapping
+from contextlib import redirect_stdout
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from sureflow.errors import BindError, SureflowError
@@ -17,7 +19,38 @@ if TYPE_CHECKING:
     from sureflow.contracts.transforms import Transform
 
 
-def load_transform(reference: Text, folder: Path) -> "Transform":
+_FOLDERS: set[Path] = set()
+"""Those of the projects that this process has imported from."""
+
+
+def tables_of_transform(reference: Text, folder: Path) -> list[str]:
+    """Its parameters that need a value."""
+    parameters = inspect.signature(_load(reference, folder)).parameters.values()
+    named = (p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD))
+    return [parameter.name for parameter in named if parameter.default is parameter.empty]
+
+
+def python_flow(name: str, reference: Text, folder: Path, schemas: Mapping[str, Schema]) -> Flow:
+    """The transform's plan and contract, over the tables that its parameters are named after."""
+    found = _load(reference, folder)
+    parameters = inspect.signature(found).parameters
+    given = {table: schema for table, schema in schemas.items() if table in parameters}
+    try:
+        with redirect_stdout(sys.stderr):
+            plan = found._plan(given)
+    except SureflowError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise BindError(
+            f"`{reference}` raised {type(error).__name__}: {error}",
+            code="SF132",
+            place=reference.place,
+            next_step="mend the function",
+        ) from None
+    return found._contract.flow(name, plan, given)
+
+
+def _load(reference: Text, folder: Path) -> "Transform":
     """The module is looked for beside the project file first."""
     from sureflow.contracts.transforms import Transform, transform
 
@@ -26,16 +59,13 @@ def load_transform(reference: Text, folder: Path) -> "Transform":
         raise invalid(
             f"`{reference}` names no function", reference, "write `module:function`", "SF323"
         )
-    sys.path.insert(0, str(folder.resolve()))
     try:
-        module = importlib.import_module(module_name)
+        module = _imported(module_name, folder.resolve())
     except SureflowError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         message = f"importing `{module_name}` raised {type(error).__name__}: {error}"
         raise invalid(message, reference, "mend the module, or its name", "SF323") from None
-    finally:
-        sys.path.pop(0)
     found = getattr(module, name, None)
     if not callable(found):
         message = f"`{module_name}` has no function `{name}`"
@@ -43,20 +73,32 @@ def load_transform(reference: Text, folder: Path) -> "Transform":
     return found if isinstance(found, Transform) else transform(found)
 
 
-def python_flow(name: str, reference: Text, folder: Path, schemas: Mapping[str, Schema]) -> Flow:
-    """The transform's plan and contract, over the tables that its parameters are named after."""
-    found = load_transform(reference, folder)
-    parameters = inspect.signature(found.function).parameters
-    given = {table: schema for table, schema in schemas.items() if table in parameters}
+def _imported(name: str, folder: Path) -> ModuleType:
+    """What it prints goes to standard error, since standard output is for the result."""
+    _forget_other_projects(folder)
+    sys.path.insert(0, str(folder))
     try:
-        plan = found.plan(given)
-    except SureflowError:
-        raise
-    except Exception as error:
-        raise BindError(
-            f"`{reference}` raised {type(error).__name__}: {error}",
-            code="SF132",
-            place=reference.place,
-            next_step="mend the function",
-        ) from None
-    return found.contract.flow(name, plan, given)
+        with redirect_stdout(sys.stderr):
+            module = importlib.import_module(name)
+    finally:
+        sys.path.remove(str(folder))
+    own, found = folder / f"{name.replace('.', '/')}.py", getattr(module, "__file__", None)
+    if own.is_file() and not (found and own.samefile(found)):
+        raise ImportError(f"another module has that name already: {found or module}")
+    return module
+
+
+def _forget_other_projects(folder: Path) -> None:
+    """Two projects of one scheduler may each have a `transforms.py`."""
+    _FOLDERS.add(folder)
+    if len(_FOLDERS) == 1:
+        return
+    ours = {entry.name.removesuffix(".py") for entry in folder.iterdir()}
+    for name, module in list(sys.modules.items()):
+        if (top := name.partition(".")[0]) in ours:
+            theirs = {other / top for other in _FOLDERS - {folder}}
+            file = getattr(module, "__file__", None) or next(
+                iter(getattr(module, "__path__", ())), ""
+            )
+            if not theirs.isdisjoint([Path(file.removesuffix(".py")), *Path(file).parents]):
+                del sys.modules[name]

@@ -96,7 +96,9 @@ class RecordPlan:
         if name.casefold() in {known.casefold() for known in self.scope.lookups}:
             raise invalid(f"two lookups are named `{name}`", name, "rename one", "SF320")
         beside = replace(self.scope, lookups={**self.scope.lookups, str(name): table.columns})
-        on = self._hoisted(self._condition(spec.on, beside), set(table.columns), str(name))
+        on = self._condition(spec.on, beside)
+        _refuse_one_sided(on, name, spec, table.columns)
+        on = self._hoisted(on, set(table.columns), str(name))
         pinned = _pinned(on, table.columns)
         single = spec.many or any(key <= pinned for key in keys)
         if not single:
@@ -172,7 +174,11 @@ class RecordPlan:
     def _column(self, text: Text, scope: Scope) -> Expr:
         """A column's exact name needs no quotes, whatever it holds."""
         named = (column for column in scope.columns if column.name == text)
-        return next(named, None) or self.expression(text.origin, scope)
+        if found := next(named, None):
+            return found
+        if re.fullmatch(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", text):
+            raise invalid(f"in SQL, `{text}` is a subtraction", text, f"write `DATE '{text}'`")
+        return self.expression(text.origin, scope)
 
     def _unnested(self, text: Text, rows: Scan, scope: Scope) -> tuple[Plan, Column]:
         parts = _UNNEST.fullmatch(text)
@@ -243,6 +249,19 @@ class RecordPlan:
 
     def _guard(self, holds: Expr, reason: str, spec: LookupSpec) -> None:
         self.plan = Filter(self.plan, holds, spec.on.place, rejects=f"the lookup {reason}")
+
+
+def _refuse_one_sided(on: Expr, name: Text, spec: LookupSpec, theirs: Columns) -> None:
+    """A bare name means the record's column, so `id = customer_id` would match nothing."""
+    read, names = columns_in(on), {column.name.casefold() for column in theirs}
+    shared = [column.name for column in read if column.name.casefold() in names]
+    if shared and set(theirs).isdisjoint(read):
+        raise BindError(
+            f"the lookup `{name}` compares only columns of the record",
+            code="SF104",
+            place=spec.on.place,
+            next_step=f"write the lookup's own as `{name}.{shared[0]}`",
+        )
 
 
 def _all_rows(columns: Columns) -> Measure:

@@ -104,7 +104,7 @@ class Sources:
         """Two names for one place share a store, since each would lock the other out."""
         spec = self._spec.connections[name]
         options = {str(key): str(value) for key, value in spec.options.items()}
-        key = repr((str(spec.url), options))
+        key = self._names.location(name)
         if key not in self._by_url:
             try:
                 self._by_url[key] = open_store(str(spec.url), options, self._folder)

@@ -73,6 +73,8 @@ class _Keys(BaseModel):
         known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in (key for key in value if key not in known):
             raise invalid(f"`{key}` is not a key that can stand here", key, suggest(key, known))
+        if isinstance(word := value.get("nulls"), Text) and word.is_null and word.isalpha():
+            raise invalid(f"YAML takes `{word}` for no value", word, f"write `nulls: [{word}]`")
         return {str(k): v for k, v in value.items() if not (isinstance(v, Text) and v.is_null)}
 
 

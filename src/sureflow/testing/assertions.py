@@ -75,7 +75,8 @@ def assert_engines_agree(
     __tracebackhide__ = True
     trial = Trial(node, float_order)
     results: list[tuple[Any, pa.Table | str]] = []
-    for engine in ENGINES if engines is None else engines:
+    named = [engines] if isinstance(engines, str) else engines
+    for engine in ENGINES if named is None else named:
         try:
             results.append((engine, trial.run(data, engine)))
         except _RAISED as error:

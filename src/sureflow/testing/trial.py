@@ -68,7 +68,7 @@ class Trial:
         return Graph(sources, (*views, stored), {"memory": store})
 
     def _visit(self, node: Node) -> None:
-        arguments = node._made.arguments
+        arguments = node._made._arguments
         names = {local: self.assembly.names[given] for local, given in arguments.items()}
         flow = self.assembly.flow(node)
         for local, given in arguments.items():

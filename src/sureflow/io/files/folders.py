@@ -63,7 +63,7 @@ class Folders:
             )
         texts = pa.array([each[key] for each in self._texts], pa.string())
         field = self._declared.get(key)
-        evidence = Evidence(self._options, field and field.type, numbers.COMMA)
+        evidence = Evidence(self._options, field.type if field else None, numbers.COMMA)
         evidence.add(texts)
         type_, spelling, _ = evidence.settle(
             name, Place(self._labels[0]), Habits(frozenset(), False)

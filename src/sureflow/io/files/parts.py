@@ -79,7 +79,14 @@ def unpacking(label: str) -> Iterator[None]:
 
 
 def find_files(pattern: str, folder: Path) -> list[Path]:
+    advice = f"check the path, which is relative to {folder}"
+    if "://" in pattern:
+        advice = "name files on this machine; an object store is read through a connection"
     with file_errors(f"look for {pattern}"):
+        if pattern.startswith("~/"):
+            pattern = str(Path.home() / pattern[2:])
+        if (folder / pattern).is_dir():
+            advice = f"name the folder's files by a glob, such as `{Path(pattern, '*.csv')}`"
         if (folder / pattern).is_file():
             return [folder / pattern]
         # Path.glob takes no absolute pattern, and matches hidden files.
@@ -87,11 +94,7 @@ def find_files(pattern: str, folder: Path) -> list[Path]:
         paths = [folder / name for name in names]
         if paths := [path for path in paths if path.is_file() and not _is_litter(path.name)]:
             return paths
-    raise StoreError(
-        f"no file matches {pattern}",
-        code="SF504",
-        next_step=f"check the path, which is relative to {folder}",
-    )
+    raise StoreError(f"no file matches {pattern}", code="SF504", next_step=advice)
 
 
 def label_of(path: Path, folder: Path) -> str:

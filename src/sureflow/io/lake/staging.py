@@ -21,7 +21,7 @@ from sureflow.io.changes import (
     telling_values,
     values_of,
 )
-from sureflow.io.contract import OUR_CHECKS, Contract, checks_of, lasting_rules
+from sureflow.io.contract import OUR_CHECKS, checks_of, contract_of, lasting_rules
 from sureflow.io.lake.format import (
     ENTRY_FORMAT,
     FILE_ROWS,
@@ -229,7 +229,7 @@ class _NextVersions:
                 "first_at": first_head.number if first_head else -1,
                 "owned": version.owned,
                 "writes": last.get("writes", 0) + 1,
-                "contract": Contract.of(load.flow, record, load.promised.get(name)).to_json(),
+                "contract": contract_of(load.flow, record, load.promised.get(name)).to_json(),
             }
             self._heads.versions[name] = version.draft.commit(version.added, version.removed, entry)
         self._staging.discard()

@@ -28,20 +28,20 @@ class _LakeSource(VersionedSource):
     def __init__(self, lake: LakeTable, name: str, where: Any) -> None:
         self._lake, self.name, self._where = lake, name, where
 
-    def reader(self) -> LakeReader:
+    def _source_reader(self) -> LakeReader:
         return LakeReader(self._lake, self._where)
 
     def schema(self) -> pa.Schema:
-        return arrow_schema(self.reader().latest().at.schema)
+        return arrow_schema(self._source_reader().latest().at.schema)
 
     def latest(self) -> int:
-        return self.reader().latest().at.number
+        return self._source_reader().latest().at.number
 
     def table_id(self) -> str:
-        return self.reader().latest().at.id
+        return self._source_reader().latest().at.id
 
     def snapshot(self, version: int | None = None) -> Snapshot:
-        pinned = self.reader().at(version)
+        pinned = self._source_reader().at(version)
         return Snapshot(collected(pinned.rows()), pinned.at.number)
 
     def changes(self, since: int, until: int) -> SourceBatch:
@@ -50,7 +50,9 @@ class _LakeSource(VersionedSource):
         if since == until:
             return SourceBatch.unchanged()
         try:
-            change = self.reader().at(until).changes(self.reader().at(since).position)
+            change = (
+                self._source_reader().at(until).changes(self._source_reader().at(since).position)
+            )
         except NoChange:
             return SourceBatch.from_snapshot(self.snapshot(until))
         return SourceBatch.from_changes(change.inserts, change.deletes, trust=change.trust)
