@@ -12,13 +12,12 @@ from sureflow.engines.order import FloatOrder, find_ties, refuse_row_order, requ
 from sureflow.engines.protocol import ArrowTable
 from sureflow.engines.running import collected, datasets_of, prepared
 from sureflow.engines.sql.checks import varies
-from sureflow.engines.sql.liveness import readers_of
 from sureflow.errors import UsageError
 from sureflow.plan import relations as r
 from sureflow.plan import types as t
 from sureflow.plan.expressions import Case, Column, Expr, Literal, Measure
 from sureflow.plan.relations import Plan
-from sureflow.plan.traversal import bottom_up, inputs, with_inputs
+from sureflow.plan.traversal import bottom_up, inputs, readers_of, with_inputs
 from sureflow.semantics.calls import call, cast, literal, measure
 from sureflow.semantics.properties import is_volatile, outer_columns
 

@@ -10,7 +10,6 @@ import pyarrow as pa
 from sureflow.checksum import Checksum
 from sureflow.engines.protocol import Dataset
 from sureflow.errors import BuildError, SureflowError
-from sureflow.graph.identity import digest
 from sureflow.graph.model import Flow
 from sureflow.graph.spine import Spine, spine_of, through_views
 from sureflow.graph.targets import Fitted
@@ -28,6 +27,7 @@ from sureflow.io.protocol import (
     TableName,
     TargetStore,
 )
+from sureflow.plan.fingerprint import digest
 from sureflow.plan.relations import Plan, Scan
 from sureflow.plan.rules import Condition, Rule, Table, Unique, own_columns
 from sureflow.report.model import Upkeep

@@ -7,7 +7,6 @@ import pyarrow as pa
 from sureflow.checksum import Checksum
 from sureflow.engines.protocol import BATCH_ROWS, ArrowTable, Dataset
 from sureflow.errors import AuditError
-from sureflow.graph.identity import digest
 from sureflow.graph.model import Flow
 from sureflow.graph.targets import Fitted
 from sureflow.io.changes import (
@@ -20,7 +19,7 @@ from sureflow.io.changes import (
     telling_values,
 )
 from sureflow.io.protocol import RECORD, Commit, Json, Publication, Staging, Stored
-from sureflow.plan.fingerprint import fingerprint, rule_fingerprint
+from sureflow.plan.fingerprint import digest, fingerprint, rule_fingerprint
 from sureflow.plan.rules import Rule
 from sureflow.plan.types import INT64, Field, Schema
 from sureflow.report.model import Upkeep

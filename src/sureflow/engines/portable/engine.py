@@ -18,7 +18,6 @@ from sureflow.engines.portable.primitives import Traits, refusing
 from sureflow.engines.portable.windows import is_joined_back
 from sureflow.engines.protocol import Dataset
 from sureflow.engines.sql.checks import Check, find_checks, varies, widen_sums
-from sureflow.engines.sql.liveness import readers_of
 from sureflow.errors import SureflowError, Unsupported
 from sureflow.plan import relations as r
 from sureflow.plan import types as t
@@ -26,7 +25,7 @@ from sureflow.plan.arrow import to_rows
 from sureflow.plan.display import show_value
 from sureflow.plan.expressions import Column, Expr, Literal, columns_in, subexpressions
 from sureflow.plan.relations import Plan
-from sureflow.plan.traversal import bottom_up, inputs, with_inputs
+from sureflow.plan.traversal import bottom_up, inputs, readers_of, with_inputs
 from sureflow.semantics.properties import outer_columns, pin_clock
 from sureflow.semantics.scalars import evaluate
 from sureflow.semantics.values import Unmodelled, evaluation_error

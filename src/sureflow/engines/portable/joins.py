@@ -3,12 +3,11 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from sureflow.engines.sql.liveness import readers_of
 from sureflow.plan import relations as r
 from sureflow.plan.expressions import Call, Column, Expr, Literal, columns_in
 from sureflow.plan.logic import TRUE, all_of, any_of, conjuncts, negation
 from sureflow.plan.relations import Plan
-from sureflow.plan.traversal import bottom_up, inputs, with_inputs
+from sureflow.plan.traversal import bottom_up, inputs, readers_of, with_inputs
 
 
 def key_pair(

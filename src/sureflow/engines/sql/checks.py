@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 from sureflow.engines.sql.dialect import Dialect
 from sureflow.engines.sql.expressions import FirstFault, is_volatile
-from sureflow.engines.sql.liveness import measure_inputs, readers_of
+from sureflow.engines.sql.liveness import measure_inputs
 from sureflow.engines.sql.measures import filtered
 from sureflow.plan import types as t
 from sureflow.plan.expressions import Call, Cast, Column, Expr, Literal, Measure, Raises
@@ -34,7 +34,7 @@ from sureflow.plan.relations import (
     Window,
     select,
 )
-from sureflow.plan.traversal import bottom_up, expressions, inputs, rewrite_plan
+from sureflow.plan.traversal import bottom_up, expressions, inputs, readers_of, rewrite_plan
 from sureflow.semantics.calls import call, literal, measure
 from sureflow.semantics.catalogue import MEASURES
 from sureflow.semantics.properties import may_raise, outer_columns

@@ -50,11 +50,6 @@ def liveness(plan: Plan, stored: Container[Plan] = ()) -> Liveness:
             return Liveness([node for node in nodes[::-1] if readers[node]], readers, reads)
 
 
-def readers_of(plan: Plan) -> Counter[Plan]:
-    """How many nodes read each node, needed or not."""
-    return Counter(source for node in bottom_up(plan) for source in inputs(node))
-
-
 def measure_inputs(measure: Measure) -> list[Expr]:
     """What a measure evaluates on the rows that pass its filter."""
     return [*measure.args, *(key.expr for key in measure.order_by)]

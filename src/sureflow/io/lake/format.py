@@ -1,7 +1,6 @@
 """What sureflow asks of a table format."""
 
 import bisect
-import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from sureflow.errors import ConcurrentWriteError, StoreError
 from sureflow.io.changes import Change, Wanted
 from sureflow.io.protocol import Json, Shares
 from sureflow.plan import types as t
+from sureflow.plan.fingerprint import digest
 from sureflow.plan.types import Schema
 
 ENTRY = "sureflow"
@@ -221,8 +221,7 @@ class LakeRows:
 def mark(schema: Schema, files: Iterable[DataFile]) -> str:
     """Equal only for two versions with the same rows, whatever their numbers are."""
     contents = sorted(file.id + file.reading for file in files)
-    parts = sorted((f.name, str(f.type)) for f in schema), contents
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
+    return digest(sorted((f.name, str(f.type)) for f in schema), contents)
 
 
 def difference(old: Version, new: Version) -> tuple[list[DataFile], list[DataFile]]:
