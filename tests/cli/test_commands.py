@@ -42,7 +42,12 @@ def test_wrong_usage(starter):
     starter.run("--memory-limit", "lots", expect=2)
     starter.run("--engine", "steam", expect=2)
     assert starter.sureflow("runs").json["runs"] == []
-    starter.run("--memory-limit", "300MB")
+    assert "SF467" not in starter.run("--memory-limit", "300MB").err
+
+
+def test_polars_says_that_it_takes_no_memory_limit(starter):
+    pytest.importorskip("polars")
+    assert "SF467" in starter.run("--engine", "polars", "--memory-limit", "300MB").err
 
 
 def test_a_bug_exits_1_with_no_secret_in_its_traceback(folder, monkeypatch):

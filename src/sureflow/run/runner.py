@@ -71,13 +71,13 @@ def execute(
         engine=engine_name(options.engine),
         connections={name: store.kind for name, store in stores.items()},
         versions=dict(_versions()),
-        warnings=proof.warnings(),
+        warnings=[*proof.warnings(), *_unheeded(options)],
     )
     scratch = state.work / "scratch"
     with ExitStack() as stack:
         stack.callback(shutil.rmtree, scratch, ignore_errors=True)
         stack.callback(graph.close)
-        engine_options = EngineOptions(options.memory_limit, scratch / "spill")
+        engine_options = EngineOptions(options.memory_limit, scratch / "spill", eager=True)
         engine = stack.enter_context(closing(open_engine(options.engine, engine_options)))
         checker = engine
         if options.check_engine not in (None, options.engine):
@@ -110,6 +110,14 @@ def describer(options: RunOptions) -> Callable[[Reader], Table] | None:
     from sureflow.run.cluster.sources import describe_on_executor
 
     return partial(describe_on_executor, options.engine, EngineOptions(options.memory_limit))
+
+
+def _unheeded(options: RunOptions) -> list[Diagnostic]:
+    if options.memory_limit is None or "polars" not in (options.engine, options.check_engine):
+        return []
+    message = "Polars takes no memory limit, so it runs without one"
+    advice = "leave the limit out, or choose the engine `duckdb` or `datafusion`"
+    return [Diagnostic("SF467", message, next_step=advice, severity="warning")]
 
 
 @cache
