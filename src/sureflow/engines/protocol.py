@@ -78,6 +78,8 @@ class EngineOptions:
     """In bytes. Past it the engine spills to `spill_folder`."""
     spill_folder: Path | None = None
     threads: int | None = None
+    eager: bool = False
+    """Work is coming, so the engine may get ready on a thread of its own."""
 
 
 class Engine(Protocol):

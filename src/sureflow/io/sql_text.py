@@ -6,12 +6,11 @@ import pyarrow as pa
 
 from sureflow.io.changes import Wanted
 from sureflow.io.protocol import TableName
+from sureflow.plan.display import double_quoted
 
 _MOST_LISTED = 10_000
 
-
-def quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
+quoted = double_quoted
 
 
 def quoted_list(names: Iterable[str]) -> str:

@@ -50,6 +50,9 @@ class DuckDBEngine:
         self._resources = contextlib.ExitStack()
         self._databases: dict[bool, duckdb.DuckDBPyConnection] = {}
         """By whether it uses statistics, which can't be set for one statement."""
+        self._starting = threading.Thread(target=self._start, name="sureflow-engine")
+        if self._options.eager:
+            self._starting.start()
 
     def check(self, plan: Plan) -> None:
         to_sql(plan)
@@ -69,9 +72,15 @@ class DuckDBEngine:
             yield from execution.stream(plan, needed.guarded)
 
     def close(self) -> None:
+        if self._starting.is_alive():
+            self._starting.join()
         with self._lock:
             self._resources.close()
             self._databases.clear()
+
+    def _start(self) -> None:
+        with contextlib.suppress(UsageError):  # the first statement raises it
+            self._cursor(self._options.memory_limit is None).close()
 
     def _cursor(self, statistics: bool) -> duckdb.DuckDBPyConnection:
         with self._lock:

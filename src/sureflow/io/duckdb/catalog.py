@@ -8,6 +8,7 @@ from typing import TypeAlias
 import duckdb
 import pyarrow as pa
 
+from sureflow.engines.duckdb.types import type_name
 from sureflow.engines.protocol import BATCH_ROWS
 from sureflow.errors import ConcurrentWriteError, StoreError
 from sureflow.io.changes import Wanted
@@ -116,23 +117,17 @@ def table_names(cursor: Cursor) -> list[str]:
 
 
 def sql_type(type_: t.Type) -> str:
+    """As a stored column has it, where there is no type of NULL alone."""
     match type_:
-        case t.Integer():
-            name = {8: "TINYINT", 16: "SMALLINT", 32: "INTEGER", 64: "BIGINT", 128: "HUGEINT"}
-            return ("" if type_.signed else "U") + name[type_.bits]
-        case t.Float():
-            return "DOUBLE" if type_.bits == 64 else "FLOAT"
-        case t.String() | t.Null():
+        case t.Null():
             return "VARCHAR"
-        case t.Binary():
-            return "BLOB"
         case t.List():
             return sql_type(type_.element) + "[]"
         case t.Struct():
             fields = (f"{quoted(name)} {sql_type(field)}" for name, field in type_.fields)
             return f"STRUCT({', '.join(fields)})"
         case _:
-            return str(type_).upper()
+            return type_name(type_)
 
 
 @dataclass(frozen=True, slots=True)
