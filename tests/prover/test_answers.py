@@ -8,11 +8,12 @@ import pytest
 from sureflow.errors import VerificationError
 from sureflow.frontends.rules import bind_rule
 from sureflow.frontends.sql import bind_query
+from sureflow.graph.targets import converted
 from sureflow.plan.arrow import to_arrow
 from sureflow.plan.expressions import Opaque
 from sureflow.plan.relations import Filter, schema_of
 from sureflow.plan.rules import Condition
-from sureflow.plan.types import BOOLEAN
+from sureflow.plan.types import BOOLEAN, Decimal, Field, Schema
 from sureflow.prover import prove, stored
 from sureflow.prover.registry import By
 from sureflow.prover.smt import solver
@@ -395,3 +396,11 @@ def test_a_foreign_key_that_rounds_to_find_its_parent_says_nothing_more(parent, 
     claims = ["references(a, u.x)", "max_rows(1)", "references(a, w.k)"]
     proof = proof_of("select distinct a from t", tables, requires, claims, explain=False)
     assert [verdict.proved for verdict in proof.verdicts] == [True, follows, follows]
+
+
+def test_a_cast_that_may_round_is_offered_no_bounds():
+    plan, tables, _ = bind("from t", {"t": {"d": "!decimal(18,3)"}})
+    narrower = Schema((Field("d", Decimal(18, 2)),))
+    (hazard,) = prove(converted(plan, narrower), tables).hazards
+    assert hazard.needs == ()
+    assert hazard.diagnostic.next_step.startswith("round or cast")

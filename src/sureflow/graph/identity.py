@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 
 from sureflow.graph.model import Assertion, Flow, Graph
-from sureflow.plan.fingerprint import digest as digest
-from sureflow.plan.fingerprint import fingerprint, rule_fingerprint
+from sureflow.plan.fingerprint import digest, fingerprint, rule_fingerprint
 from sureflow.plan.rules import Rule
 
 

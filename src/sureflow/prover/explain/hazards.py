@@ -84,7 +84,9 @@ def _needs(prover: Prover, site: Site, tracer: needs.Tracer) -> list[Assumption]
         risks = tracer.scope(site.facts, site.variables).risks(operation, site.path)[1]
         return all(risk.operation is not operation for risk in risks)
 
-    return needs.weakest(tracer, is_safe)
+    found = needs.weakest(tracer, is_safe)
+    # That a column has one value rules out most hazards, and helps nobody.
+    return [] if tracer.pins_a_column() else found
 
 
 def _few_rows_overflow(site: Site, measure: Measure) -> bool:
@@ -128,7 +130,8 @@ def hazard(prover: Prover, site: Site, search: Search | None, *, explain: bool) 
             for stored, v in tracer.stored.items()
         ]
         cause = "; ".join([*known[:3], *filter(None, [example.error if example else None])]) or None
-    cure = _CURES[kind]
+    is_exact = isinstance(site.operation, Cast) and site.operation.exact
+    cure = "round or cast the value first, or filter those rows out" if is_exact else _CURES[kind]
     if found:
         labels: dict[str, list[str]] = {}
         for need in found:

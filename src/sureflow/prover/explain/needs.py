@@ -66,6 +66,11 @@ class Tracer:
     def use(self, setting: Setting) -> None:
         self.setting, self._done = dict(setting), {}
 
+    def pins_a_column(self) -> bool:
+        """Whether the setting in use leaves a column a single value."""
+        lows = {knob: point for knob, point in self.setting.items() if knob.kind == "low"}
+        return any(self.setting.get(k._replace(kind="high")) == low for k, low in lows.items())
+
     def scope(self, facts: Facts, variables: Sequence[Variable]) -> Scope:
         return Scope({variable: self.domain(facts, variable) for variable in variables})
 

@@ -18,7 +18,6 @@ from sureflow.plan.expressions import (
     subexpressions,
 )
 from sureflow.plan.logic import all_of, conjuncts
-from sureflow.plan.reads import Reads as Reads
 from sureflow.plan.traversal import bottom_up, expressions, inputs, rewrite_plan
 from sureflow.semantics.properties import is_volatile
 
