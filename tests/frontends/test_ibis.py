@@ -6,7 +6,7 @@ import pytest
 from ibis import _
 
 from sureflow import engines, equivalent
-from sureflow.errors import BindError
+from sureflow.errors import BindError, UsageError
 from sureflow.frontends.ibis import asof_join, bind_ibis, schema_from_ibis, sql_table
 from sureflow.frontends.rules import bind_rule, references
 from sureflow.frontends.sql import bind_query
@@ -132,6 +132,11 @@ def test_sql_in_ibis_gives_back_its_plan(semantics):
     ours = bind_ibis(sql_table(query, {"t": t}), {"t": t}, semantics=semantics)
     direct = bind_query(query, {"t": DATA["t"].schema}, semantics=semantics)
     assert fingerprint(ours) == fingerprint(direct)
+
+
+def test_an_arrow_table_is_no_schema():
+    with pytest.raises(UsageError, match="does not describe a table"):
+        schema_from_ibis(EVENTS)
 
 
 def test_rules_in_ibis():

@@ -142,6 +142,7 @@ def test_a_dialect_keeps_its_meaning(dialect, sql, expected):
         ("select s like any (select 'x') from t", "SF106", "s like any (select 'x')", "EXISTS"),
         ("select '{}' -> 'a' || s from t", "SF101", "||", "syntax"),
         ("select -a a from t union select 1 order by -a", "SF106", "-a", "name or number"),
+        ('from t where s = "paid"', "SF103", '"paid"', "single quotes"),
         ("drop table t", "SF101", "drop", "syntax"),
     ],
 )
@@ -228,6 +229,12 @@ def test_rule_text_and_its_table(text):
     assert rule.label == text.upper()
     assert tables_named(rule) == tables_named(text) == (("u",) if re.search(r"\bu\b", text) else ())
     assert set(getattr(rule, "columns", ())) <= {"a", "b"}
+
+
+def test_not_null_is_not_taken_for_its_opposite():
+    with pytest.raises(BindError) as caught:
+        bind_rule("not_null(a)", SCHEMAS["t"], SCHEMAS)
+    assert "is not null" in caught.value.diagnostic.next_step
 
 
 @pytest.mark.parametrize("text", ["!int64", "decimal(12,2)", "array<struct<a b: timestamptz>>"])

@@ -131,6 +131,9 @@ class _Reader:
                 if name in _USAGE:
                     message = f"`{name}` is a rule, and can't be part of a condition"
                     raise wrong_rule(message, place, "state it as a rule of its own") from None
+                if name in ("not_null", "notnull", "is_not_null"):
+                    advice = "write `a is not null`"
+                    raise wrong_rule(f"there is no rule `{name}`", place, advice) from None
                 if call is tree and (close := nearest(name, _USAGE)):
                     advice = f"did you mean `{close}`?"
                     raise wrong_rule(f"there is no rule `{name}`", place, advice) from None

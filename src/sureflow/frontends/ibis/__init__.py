@@ -37,6 +37,11 @@ def schema_from_ibis(columns: Any) -> Schema:
     """Of an Ibis table or schema, or of a mapping from names to types."""
     from sureflow.frontends.types import parse_type
 
+    if not hasattr(columns, "items") and not callable(getattr(columns, "schema", None)):
+        raise UsageError(
+            f"a {type(columns).__module__}.{type(columns).__name__} does not describe a table",
+            next_step="give an Ibis table, such as ibis.memtable(data), or a mapping of types",
+        )
     fields = []
     for name, type_ in (columns if hasattr(columns, "items") else columns.schema()).items():
         if isinstance(type_, str):

@@ -98,7 +98,10 @@ def _unknown(parts: Sequence[str], node: Node, cx: Context) -> BindError:
         name = parts[0]
         owner = next((r for r in relations if name.lower() in r.index), None)
         advice = suggest(name, [*names, *cx.aliases])
-        advice = f"did you mean `{owner.name}.{name}`?" if owner else advice
+        if owner:
+            advice = f"did you mean `{owner.name}.{name}`?"
+        elif cx.source.written(node).startswith('"'):
+            advice += " (text takes single quotes)"
         return cx.source.error("SF103", f"there is no column `{name}`", node, advice)
     for cut in range(len(parts) - 1, 0, -1):
         qualifier = ".".join(parts[:cut])
