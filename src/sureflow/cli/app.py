@@ -8,7 +8,7 @@ import typer
 from typer.core import TyperCommand
 
 from sureflow.cli import dbt
-from sureflow.cli.output import Format, FormatOption, reporting, show, show_json
+from sureflow.cli.output import Format, FormatOption, Json, reporting, show, show_json
 from sureflow.errors import UsageError
 
 if TYPE_CHECKING:
@@ -26,7 +26,6 @@ app = typer.Typer(
 app.add_typer(dbt.app, name="dbt")
 
 Project = Annotated[Path, typer.Argument(help="The project file, or its folder.")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 Job = Annotated[
     str | None, typer.Option(metavar="NAME", help="Only the flows and assertions of this job.")
 ]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sureflow.cli.output import Format, reporting, show, show_findings, show_json, tell
+from sureflow.cli.output import Format, Json, reporting, show, show_findings, show_json, tell
 from sureflow.errors import UsageError, VerificationError
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def check(
     form: Annotated[
         Format, typer.Option("--format", metavar="<text|json|sarif|junit>", help="What to print.")
     ] = Format.text,
-    json: Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")] = False,
+    json: Json = False,
 ) -> None:
     """Prove the tests of a compiled dbt project. No warehouse is needed."""
     with reporting(json, form, project / "dbt_project.yml") as form:

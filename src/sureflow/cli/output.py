@@ -27,6 +27,7 @@ class Format(StrEnum):
     html = "html"
 
 
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 FormatOption = Annotated[Format, typer.Option("--format", help="What to print on standard output.")]
 
 

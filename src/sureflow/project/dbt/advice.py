@@ -52,13 +52,12 @@ def unit_test(
     """It expects the model's rows without those that fail the test, so it fails on the fault."""
     if fault.passing is None:
         return None
-    parents = [manifest.tables[id_] for id_ in model.node.parents if id_ in manifest.tables]
     fixtures = [(fault.passing, model.schema)]
     fixtures += [(rows, entries[name].schema) for name, rows in fault.given.items()]
     if not all(_can_be_written(*fixture) for fixture in fixtures):
         return None
     given = []
-    for parent in parents:
+    for parent in manifest.parents_of(model.node):
         rows = fault.given.get(parent.name, Rows((), ()))
         fixture: dict[str, Any] = {"rows": rows.to_json()}
         if parent.materialized == "ephemeral":

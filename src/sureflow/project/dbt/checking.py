@@ -5,12 +5,11 @@ A test's rule is learned only after the test is decided, so no proof can rest on
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from graphlib import CycleError, TopologicalSorter
 
-from sureflow.errors import Diagnostic, EvaluationError, ProjectError, SureflowError
+from sureflow.errors import Diagnostic, EvaluationError, SureflowError
 from sureflow.plan.relations import Plan, schema_of
 from sureflow.plan.rules import Condition, Rule, Unique
 from sureflow.plan.traversal import tables
@@ -26,6 +25,7 @@ from sureflow.project.dbt.meaning import (
     meaning_of,
     with_unknown_clock,
 )
+from sureflow.project.dbt.order import in_order
 from sureflow.project.dbt.proving import TestProver
 from sureflow.project.dbt.reading import Reader
 from sureflow.project.dbt.refuting import Refuter
@@ -77,7 +77,7 @@ class _Checker:
         self.names = {t: t.name if names[t.name] == 1 else t.id for t in manifest.tests}
 
     def check(self) -> DbtCheck:
-        order = _in_order(self.manifest)
+        order = in_order(self.manifest)
         position = {node.id: index for index, node in enumerate(order)}
         due: dict[str | None, list[Node]] = defaultdict(list)
         for test in self.manifest.tests:
@@ -113,8 +113,7 @@ class _Checker:
         if entry is None:
             why = "its model can't be read"
             entry = Entry(node, self.reader.stored(node), None, why, is_read=node.is_input)
-        parents = (self.manifest.tables.get(id_) for id_ in node.parents)
-        above = [self.known.entries[parent.name] for parent in parents if parent]
+        above = [self.known.entries[parent.name] for parent in self.manifest.parents_of(node)]
         entry.ancestors = frozenset([node.name]).union(*(each.ancestors for each in above))
         if entry.plan is None:
             inherited = (self.variations[each.node.name] for each in above)
@@ -130,7 +129,7 @@ class _Checker:
                 self.known.learn(node.name, rule, functools.partial(self._trace, analysed, rule))
         for name, sql in templates.constraints(node, self.manifest):
             with suppress(SureflowError):
-                query = with_unknown_clock(self.reader.query(node, sql, [node.id]).plan)
+                query = with_unknown_clock(self.reader.query(node, sql, [node]).plan)
                 self._lean_on(name, entry, query, meaning_of(query, f"{name} {len(entry.rules)}"))
         return entry
 
@@ -175,8 +174,8 @@ class _Checker:
         attached = templates.tested_table(node, self.manifest)
         subject = self.known.entries.get(attached.name, last) if attached else last
         if subject.node.is_input and not attached:
-            read = (self.manifest.tables.get(id_) for id_ in node.parents)
-            subject = next((self.known.entries[n.name] for n in read if n and not n.is_input), last)
+            read = self.manifest.parents_of(node)
+            subject = next((self.known.entries[n.name] for n in read if not n.is_input), last)
         test = _Test(node, subject, Settings.of(node))
         if not (sql := node.sql or templates.uncompiled_sql(node, self.manifest)):
             return replace(test, problem="the manifest has no compiled SQL of it")
@@ -279,32 +278,6 @@ class _Checker:
             return False
         subject.checks.append((query, meaning.gives is not None))
         return meaning.gives is not None
-
-
-def _in_order(manifest: Manifest) -> list[Node]:
-    """Where it can, a table also follows those that its tests compare it with."""
-    before = {
-        id_: [parent for parent in node.parents if parent in manifest.tables]
-        for id_, node in manifest.tables.items()
-    }
-
-    def above(start: str) -> Iterator[str]:
-        seen, pending = {start}, [start]
-        for id_ in pending:
-            yield id_
-            pending += [parent for parent in before[id_] if parent not in seen]
-            seen.update(before[id_])
-
-    for test in manifest.tests:
-        tested = templates.tested_table(test, manifest)
-        for other in test.parents:
-            if tested and other in before and tested.id not in above(other):
-                before[tested.id].append(other)
-    try:
-        return [manifest.tables[id_] for id_ in TopologicalSorter(before).static_order()]
-    except CycleError as error:
-        message = f"models read each other in a circle: {' -> '.join(error.args[1])}"
-        raise ProjectError(message, code="SF350", next_step="compile the project again") from None
 
 
 def _diagnostic(error: Exception) -> Diagnostic:

@@ -107,6 +107,10 @@ class Manifest:
     """All that a selector can select."""
     warnings: tuple[Diagnostic, ...] = ()
 
+    def parents_of(self, node: Node) -> list[Node]:
+        """The tables that it names by `ref` or `source`."""
+        return [self.tables[id_] for id_ in node.parents if id_ in self.tables]
+
 
 def load_manifest(path: Path, dialect: str | None = None) -> Manifest:
     """`path` is the project's folder, the folder of its artifacts, or the manifest itself."""

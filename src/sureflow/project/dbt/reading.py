@@ -65,9 +65,9 @@ class Reader:
         read = self.query(node, node.sql)
         return Read(self._as_stored(node, read.plan), read.skipped)
 
-    def query(self, node: Node, sql: str, parents: Iterable[str] | None = None) -> Read:
+    def query(self, node: Node, sql: str, parents: Iterable[Node] = ()) -> Read:
         """dbt orders only what is named by `ref`, so any other table is read with no rules."""
-        declared = self._with_ephemerals(node.parents if parents is None else parents)
+        declared = self._with_ephemerals(parents or self.manifest.parents_of(node))
         declared = [parent for parent in declared if parent.name in self.schemas]
         names = {_path(parent): parent.name for parent in declared}
         sql = _with_plain_names(sql, declared)
@@ -96,13 +96,12 @@ class Reader:
     def _schema(self, columns: Iterable[tuple[str, str | None]]) -> Schema:
         return Schema(tuple(Field(name, self.type_of(written)) for name, written in columns))
 
-    def _with_ephemerals(self, ids: Iterable[str]) -> list[Node]:
+    def _with_ephemerals(self, parents: Iterable[Node]) -> list[Node]:
         """dbt writes out an ephemeral model's own ephemeral parents, too."""
-        found = [self.manifest.tables[id_] for id_ in ids if id_ in self.manifest.tables]
+        found = list(parents)
         for node in found:
-            above = map(self.manifest.tables.get, node.parents)
             if node.materialized == "ephemeral":
-                found += [p for p in above if p and p not in found]
+                found += [p for p in self.manifest.parents_of(node) if p not in found]
         return found
 
     def _as_stored(self, node: Node, plan: Plan) -> Plan:

@@ -31,7 +31,7 @@ def uncompiled_sql(test: Node, manifest: Manifest) -> str | None:
     column, rows = arguments.get("column_name"), tested.relation
     if where := test.config.get("where"):
         rows = f"(select * from {rows} where {where}\n) as tested"
-    others = [manifest.tables[p] for p in test.parents if p in manifest.tables and p != tested.id]
+    others = [parent for parent in manifest.parents_of(test) if parent is not tested]
     sql = _sql(kind, rows, column, arguments, (others or [tested])[0].relation)
     return sql if column and "{" not in sql else None
 
@@ -59,7 +59,7 @@ def _repeated(rows: str, columns: list[str], *, or_null: bool) -> str:
 
 def tested_table(test: Node, manifest: Manifest) -> Node | None:
     """A relationships test depends on both of its ends, so its `model` argument must decide."""
-    parents = [manifest.tables[id_] for id_ in test.parents if id_ in manifest.tables]
+    parents = manifest.parents_of(test)
     if attached := manifest.tables.get(test.raw.get("attached_node") or ""):
         return attached
     argument = ((test.raw.get("test_metadata") or {}).get("kwargs") or {}).get("model") or ""
