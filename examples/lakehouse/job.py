@@ -44,4 +44,6 @@ def build(lake):
 
 
 if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
     print(build(Path(sys.argv[1])).refresh())

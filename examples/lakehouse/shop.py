@@ -55,4 +55,6 @@ def play_day(lake):
 
 
 if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
     play_day(Path(sys.argv[1]))

@@ -240,3 +240,26 @@ def test_load_project_takes_the_options_of_the_commands(folder):
     for wrong in ({"workers": 0}, {"memory_limit": -1}):
         with pytest.raises(UsageError):
             project.run(**wrong)
+
+
+def test_an_empty_variable_takes_its_default_and_drops_no_key(folder, monkeypatch):
+    monkeypatch.setenv("FILTER", "")
+    text = "flows:\n  t:\n    from: a.csv\n    to: w.t\n    where: %s"
+    assert "FILTER is empty" in folder.project(text % "${FILTER}", a=A).run(expect=3).err
+    folder.project(text % "${FILTER:-n > 5}").run()
+    assert folder.rows("t") == [(2, 6)]
+
+
+@pytest.mark.parametrize(
+    ("value", "expected", "code"),
+    [
+        ("DATE '2026-01-01'", "2026-01-01 00:00", 0),
+        ("DATE '2026-01-01'", "2026-01-01 12:00", 3),
+        ("TIMESTAMP '2026-01-01 12:00'", "2026-01-01 12:00:00+02", 3),
+        ("TIMESTAMP '2026-01-01 12:00'", "2026-01-01 12:00:00.0000001", 3),
+        ("TIMESTAMPTZ '2026-01-01 10:00:00+00'", "2026-01-01 12:00:00+02", 0),
+    ],
+)
+def test_an_expected_moment_is_not_cut_to_fit(folder, value, expected, code):
+    folder.project(f"validate:\n  v:\n    query: SELECT {value}\n    expected: ['{expected}']")
+    folder.sureflow("validate", expect=code)

@@ -215,10 +215,18 @@ def _variable(found: re.Match[str], at: Text) -> str:
     escaped, name, default = found.groups()
     if escaped:
         return found[0][1:]
-    value: str | None = os.environ.get(name, default)
-    if value is None:
+    value: str | None = os.environ.get(name)
+    if not value and default is not None:
+        value = default
+    elif value is None or (not value and found[0] == at and not is_secret_name(name)):
+        # An empty value would count as no key at all, and so drop a filter or a target.
         advice = f"set it, or give a default as `${{{name}:-default}}`"
-        raise invalid(f"the environment variable {name} is not set", at, advice, "SF304")
+        raise invalid(
+            f"the environment variable {name} is {'not set' if value is None else 'empty'}",
+            at,
+            advice,
+            "SF304",
+        )
     if is_secret_name(name):
         register_secret(value)
     if "://" in value:

@@ -137,6 +137,8 @@ def _source(name: Text, relation: Entry) -> dict[str, Any]:
     _only(options, (*_CSV_OPTIONS, "header", "inferSchema"))
     if str(options.get("header", "true")).lower() != "true":
         raise invalid("a CSV file needs a header", options["header"], "add one", "SF330")
+    if "nullValue" in options:
+        options = options | {"nullValue": [options["nullValue"]]}
     return source | {
         ours: options[theirs] for theirs, ours in _CSV_OPTIONS.items() if theirs in options
     }

@@ -51,9 +51,22 @@ def expected_value(written: object, type_: t.Type, at: Text) -> Value:
     try:
         if isinstance(type_, t.Integer | t.Decimal):
             return _number(written)
+        if _is_cut(written, type_):
+            raise EvaluationError("the cast would drop a part")
         return evaluate(cast(Literal(str(written), t.STRING), type_), {})
     except (BindError, EvaluationError, Unmodelled, ArithmeticError):
         raise invalid(f"`{written}` is no {type_}", written, "correct it", "SF324") from None
+
+
+def _is_cut(text: str, type_: t.Type) -> bool:
+    """A cast drops a date's time of day, a seventh digit of a second, or an unwanted offset."""
+    time = re.search(r"[0-9]+:[0-9:]+(?:\.([0-9]+))?(.*)", text)
+    if time is None or not isinstance(type_, t.Date | t.Time | t.Timestamp):
+        return False
+    if isinstance(type_, t.Date):
+        return bool(re.search("[1-9]", time[0]))
+    is_zoned = isinstance(type_, t.Timestamp) and type_.zoned
+    return bool(re.search("[1-9]", (time[1] or "")[6:] + ("" if is_zoned else time[2])))
 
 
 def _number(text: str) -> decimal.Decimal:
