@@ -87,7 +87,7 @@ fuzz: .venv/dev.installed
 bench: .venv/dev.installed .venv/dbt.installed build/peers/installed
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m benchmarks $(ONLY)
-	$(if $(ONLY),,$(BIN)/python -m benchmarks.refresh join && $(BIN)/python -m benchmarks.scale)
+	$(if $(ONLY),,$(BIN)/python -m benchmarks.scale)
 
 build/peers/installed: benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv build/peers

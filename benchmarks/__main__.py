@@ -7,7 +7,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import commands, loads, queries, rules
+from benchmarks import commands, loads, queries, refresh, rules
 from benchmarks.measure import compare
 
 GROUPS = {
@@ -17,6 +17,7 @@ GROUPS = {
     "rules": rules.pairs,
     "tpch": queries.pairs,
     "dbt": commands.dbt,
+    "refresh": refresh.pairs,
     "start": commands.start,
 }
 

@@ -30,7 +30,7 @@ class Side:
     """What it did, to compare with the other side's."""
     reset: Callable[[], object] = lambda: None
     in_process: bool = False
-    """The command times its own work, and prints the seconds and its result as JSON."""
+    """The command times its own work, and prints the seconds and any result as JSON."""
     env: dict[str, str] | None = None
 
 
@@ -65,7 +65,7 @@ def run(side):
         sys.exit(f"{side.command} failed:\n{done.stdout}{done.stderr}")
     if side.in_process:
         seconds, result = json.loads(printed[-1])
-        return Turn(seconds, megabytes, result)
+        return Turn(seconds, megabytes, result or side.result())
     return Turn(seconds, megabytes, side.result())
 
 

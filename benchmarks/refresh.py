@@ -8,10 +8,12 @@ with delta-rs to overwrite, and checks nothing. The two run in turns, in one war
 """
 
 import argparse
+import json
 import statistics
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -19,11 +21,13 @@ import pyarrow as pa
 from deltalake import DeltaTable, write_deltalake
 
 import sureflow as sf
+from benchmarks.measure import Pair, Side
 from sureflow.io import DeltaSink, DeltaSource
 from tests.support import tpc
 
 LEAST_SPEEDUP, MOST_GROWTH = 5, 2
 ROWS = 1000
+WARM_UP_SCALE = 0.01
 JOIN = """SELECT l_orderkey, l_linenumber, l_quantity, l_extendedprice, o_custkey, o_orderdate
     FROM lineitem {} JOIN orders ON l_orderkey = o_orderkey"""
 TOTALS = """SELECT {0}, count(*) AS lines, sum(l_quantity) AS quantity
@@ -34,7 +38,7 @@ class Lake:
     def __init__(self, root, scale):
         self.root, self.files, self.round = root, tpc.files("h", scale), 0
         feed = {"delta.enableChangeDataFeed": "true"}
-        for name in ("lineitem", "orders"):
+        for name in ("lineitem", "orders") if not (root / "orders").exists() else ():
             rows = duckdb.sql(f"FROM '{self.files[name]}'").to_arrow_reader()
             write_deltalake(root / name, rows, configuration=feed)
 
@@ -101,6 +105,28 @@ def timed(work, *args):
     wall, cpu = time.perf_counter(), time.process_time()
     result = work(*args)
     return time.perf_counter() - wall, time.process_time() - cpu, result
+
+
+def pairs(folder):
+    """Each turn is a new process, which first does the same work on a small lake to warm up."""
+    lakes = [Lake(folder / str(scale), scale) for scale in (WARM_UP_SCALE, 1)]
+    for lake in lakes:
+        lake.refresh("join")
+
+    def side(work, table, reset=lambda: None):
+        call = f"from benchmarks.refresh import turn; turn({str(folder)!r}, {work!r})"
+        digest = partial(lakes[-1].digest, table)
+        return Side([sys.executable, "-c", call], digest, reset, in_process=True)
+
+    ours = side("refresh", "join", lambda: [lake.new_lines() for lake in lakes])
+    work, beside = "1,000 new rows under a stored join", "recompute and overwrite"
+    yield Pair(work, beside, 0.1, ours, side("overwrite", "join-peer"))
+
+
+def turn(folder, work):
+    for scale in (WARM_UP_SCALE, 1):
+        seconds, *_ = timed(getattr(Lake(Path(folder, str(scale)), scale), work), "join")
+    print(json.dumps([seconds, None]))
 
 
 def measure(lake, case, rounds):

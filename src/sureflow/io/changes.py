@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from sureflow.checksum import Checksum, row_hashes
 from sureflow.checksum.terms import Lanes
 from sureflow.engines.protocol import BATCH_ROWS, Dataset
+from sureflow.io.low_bits import LowBits
 from sureflow.io.protocol import Json
 from sureflow.plan import types as t
 from sureflow.plan.arrow import arrow_type, conform
@@ -31,7 +32,7 @@ class NoChange(Exception):
     """The change can't be had, or is not worth having. The message says why."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Change:
     """Both tables have the columns of `table_of`."""
 
@@ -59,7 +60,7 @@ class Change:
     def each(self, convert: Callable[[pa.Table], pa.Table]) -> "Change":
         return Change(convert(self.inserts), convert(self.deletes), self.trust)
 
-    @property
+    @cached_property
     def checksum(self) -> Checksum:
         return checksum_of(self.inserts.to_batches()) - checksum_of(self.deletes.to_batches())
 
@@ -179,8 +180,9 @@ class _Found:
         return self.rows.schema
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        sieve = LowBits(self.wanted)
         for batch in self.rows.batches(list(dict.fromkeys([*columns, *self.wanted]))):
-            if (found := _having(batch, self.wanted)).num_rows:
+            if (found := _having(sieve.sift(batch), self.wanted)).num_rows:
                 yield found.select(list(columns))
 
 

@@ -1,5 +1,6 @@
 """Ibis's types and ours."""
 
+from functools import lru_cache
 from typing import Any
 
 import ibis
@@ -16,6 +17,7 @@ def plan_field(name: str, type_: Any) -> Field:
     return Field(name, plan_type(type_), type_.nullable)
 
 
+@lru_cache(256)
 def plan_type(type_: Any) -> Type:
     if type_.is_array():
         return t.List(plan_type(type_.value_type))

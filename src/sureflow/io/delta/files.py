@@ -5,8 +5,11 @@ import json
 import re
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +29,8 @@ from sureflow.plan.types import Schema
 _PLAIN = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _LONGEST_TEXT_BOUND = 64
 _SAMPLE_ROWS = 4096
+_SEARCHERS = 2
+"""A lookup reads so many row groups at once, and holds what may match in them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,36 +57,59 @@ class Folder:
         return pa.fs.PyFileSystem(DeltaStorageHandler(self.uri, self.options))
 
     def read(self, file: DataFile, schema: Schema, probe: Probe | None) -> Iterator[pa.RecordBatch]:
-        partition = file.native.partition
-        opened = (
+        with self._opened(file) as parquet:
+            groups = _row_groups(parquet, probe)
+            if not (probe and self.local and len(groups) > 1):
+                yield from self._batches(file, parquet, groups, schema)
+                return
+
+        def search(group: int) -> list[pa.RecordBatch]:
+            with self._opened(file, parquet.metadata) as own:
+                return list(map(probe.sift, self._batches(file, own, [group], schema)))
+
+        with ThreadPoolExecutor(_SEARCHERS, "sureflow-search") as pool:
+            for start in range(0, len(groups), _SEARCHERS):
+                yield from chain.from_iterable(pool.map(search, groups[start : start + _SEARCHERS]))
+
+    @contextmanager
+    def _opened(self, file: DataFile, metadata: Any = None) -> Iterator[pq.ParquetFile]:
+        with (
             pa.OSFile(str(self.local / file.id))
             if self.local
             else self.remote.open_input_file(file.id)
-        )
-        with opened:
-            parquet = pq.ParquetFile(opened, pre_buffer=False, coerce_int96_timestamp_unit="us")
-            # Delta's names know no case, and a file that was converted may have its own.
-            names = set(parquet.schema_arrow.names)
-            spelled = {name.lower(): name for name in names}
-            present = {
-                name: name if name in names else spelled[name.lower()]
-                for name in schema.names
-                if name.lower() in spelled and name not in partition
-            }
-            stored = list(present.values())
-            groups = _row_groups(parquet, probe)
-            # Arrow's own threads must not call a file system that is written in Python.
-            batches = parquet.iter_batches(BATCH_ROWS, groups, stored, bool(self.local))
-            for batch in batches if groups else ():
-                columns = [
-                    batch[present[field.name]]
-                    if field.name in present
-                    else pa.repeat(partition[field.name], batch.num_rows)
-                    if field.name in partition
-                    else pa.nulls(batch.num_rows, arrow_type(field.type))
-                    for field in schema
-                ]
-                yield conform(pa.record_batch(columns, names=list(schema.names)), schema, self.uri)
+        ) as opened:
+            yield pq.ParquetFile(
+                opened,
+                metadata=metadata,
+                pre_buffer=False,
+                coerce_int96_timestamp_unit="us",
+                page_checksum_verification=True,
+            )
+
+    def _batches(
+        self, file: DataFile, parquet: pq.ParquetFile, groups: list[int], schema: Schema
+    ) -> Iterator[pa.RecordBatch]:
+        partition = file.native.partition
+        # Delta's names know no case, and a file that was converted may have its own.
+        names = set(parquet.schema_arrow.names)
+        spelled = {name.lower(): name for name in names}
+        present = {
+            name: name if name in names else spelled[name.lower()]
+            for name in schema.names
+            if name.lower() in spelled and name not in partition
+        }
+        # Arrow's own threads must not call a file system that is written in Python.
+        batches = parquet.iter_batches(BATCH_ROWS, groups, list(present.values()), bool(self.local))
+        for batch in batches if groups else ():
+            columns = [
+                batch[present[field.name]]
+                if field.name in present
+                else pa.repeat(partition[field.name], batch.num_rows)
+                if field.name in partition
+                else pa.nulls(batch.num_rows, arrow_type(field.type))
+                for field in schema
+            ]
+            yield conform(pa.record_batch(columns, names=list(schema.names)), schema, self.uri)
 
     def write(self, rows: pa.Table, schema: Schema, partition_by: Sequence[str]) -> DataFile:
         """The rows all have the same values in `partition_by`."""

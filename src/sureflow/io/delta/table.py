@@ -72,6 +72,7 @@ class DeltaLocation:
     kind: str = "Delta"
     location: str = ""
     first_version: int = 0
+    _last: tuple[object, DeltaVersion] | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         self.location = redact(self.uri)
@@ -85,6 +86,21 @@ class DeltaLocation:
         return Folder(self.uri, self.storage.options())
 
     def open(self) -> DeltaVersion | None:
+        """The log of a local table is read again only if its folder has changed."""
+        log, last = Path(self.uri, "_delta_log"), self._last
+        try:
+            status = None if "://" in self.uri else log.stat()
+        except OSError:
+            status = None
+        stamp = status and (status.st_ino, status.st_ctime_ns)
+        # Two commits within one tick of the clock leave the same stamp.
+        if last and last[0] == stamp and not (log / f"{last[1].next_number:020}.json").exists():
+            return last[1]
+        version = self._read()
+        self._last = (stamp, version) if stamp and version else None
+        return version
+
+    def _read(self) -> DeltaVersion | None:
         folder = self.folder()
         if folder.local and not (folder.local / "_delta_log").is_dir():
             return None
@@ -167,10 +183,12 @@ class _Draft(DeltaFiles):
         current = self.table.open()
         if current is None or (current.id, current.number) != (base.id, base.number):
             raise overtaken(self.table.location)
-        handle = current.handle
-        for name in base.checks:
-            if self.checks is not None and name.startswith(OUR_CHECKS) and name not in self.checks:
-                handle.alter.drop_constraint(name, commit_properties=once())
+        ours = (name for name in base.checks if name.startswith(OUR_CHECKS))
+        dropped = [name for name in ours if self.checks is not None and name not in self.checks]
+        # Dropping moves a handle on, and others may hold this one.
+        handle = self._handle(base.number) if dropped else current.handle
+        for name in dropped:
+            handle.alter.drop_constraint(name, commit_properties=once())
         number, now = handle.version() + 1, int(time.time() * 1000)
         if self.schema == base.schema:
             mode, schema = "append", handle.schema()

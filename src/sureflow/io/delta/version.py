@@ -39,6 +39,8 @@ from sureflow.redaction import redact
 
 _CONSTRAINT = "delta.constraints."
 _MILLISECOND = 1000
+_MOST_COMMITS_READ = 10
+"""For more, it is quicker to open the earlier version."""
 _LACKING = re.compile(r"feature|append-only|object.store", re.IGNORECASE)
 _CHANGE_NO_ROW = {"OPTIMIZE", "VACUUM START", "VACUUM END", "SET TBLPROPERTIES"}
 _CHANGE_NO_ROW |= {"UNSET TBLPROPERTIES", "ADD CONSTRAINT", "DROP CONSTRAINT"}
@@ -220,6 +222,11 @@ class DeltaVersion:
             return DeltaVersion(handle, self._folder)
         return None
 
+    def added_since(self, number: int) -> set[str]:
+        later = range(number + 1, self.number + 1)
+        adds = (self._actions(n, "add") for n in later if len(later) <= _MOST_COMMITS_READ)
+        return {unquote(add["path"]) for found in adds for add in found or ()}
+
     def feed(self, since: int, *, only_adds: bool) -> Change | str:
         span = f"v{since}→v{self.number}"
         if only_adds:
@@ -252,10 +259,14 @@ class DeltaVersion:
 
     def _commit_info(self, number: int) -> Json | None:
         """From its file: delta-rs's `history` gives the newest commits, whatever the version."""
+        found = self._actions(number, "commitInfo")
+        return None if found is None else next(found, {})
+
+    def _actions(self, number: int, kind: str) -> Iterator[Json] | None:
         with delta_errors("read the log of", self._folder.uri), suppress(FileNotFoundError):
             lines = self._folder.get(f"_delta_log/{number:020}.json").splitlines()
-            found = (json.loads(line).get("commitInfo") for line in lines if b"commitInfo" in line)
-            return next(filter(None, found), {})
+            named = (line for line in lines if f'"{kind}"'.encode() in line)
+            return iter([action for line in named if (action := json.loads(line).get(kind))])
         return None
 
     def _logged(self) -> Iterator[Json]:

@@ -146,6 +146,9 @@ class IcebergVersion(IcebergFiles):
             return None
         return IcebergVersion(self.table, snapshot, self.location)
 
+    def added_since(self, number: int) -> set[str]:
+        return set()
+
     def feed(self, since: int, *, only_adds: bool) -> str:
         span = f"v{since}→v{self.number}"
         if only_adds:

@@ -2,7 +2,7 @@
 
 import bisect
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from sureflow.errors import ConcurrentWriteError, StoreError
 from sureflow.io.changes import Change, Wanted
+from sureflow.io.low_bits import LowBits
 from sureflow.io.protocol import Json, Shares
 from sureflow.plan import types as t
 from sureflow.plan.fingerprint import digest
@@ -92,6 +93,9 @@ class Version(Files, Protocol):
 
     def earlier(self, number: int) -> "Version | None": ...
 
+    def added_since(self, number: int) -> Collection[str]:
+        """A guess at the ids of the files that later commits added, if that is quick to make."""
+
     def feed(self, since: int, *, only_adds: bool) -> Change | str:
         """The change by the format's own log, or else the words for a diff of the files."""
 
@@ -134,6 +138,7 @@ class Probe:
     """Tells from bounds whether a file or a row group can hold a wanted row."""
 
     def __init__(self, wanted: Wanted) -> None:
+        self.sift = LowBits(wanted).sift
         self._values = {
             name: (sorted(plain), values.null_count > 0)
             for name, values in wanted.items()

@@ -93,7 +93,7 @@ class PinnedVersion:
 
     @cached_property
     def position(self) -> Json:
-        return {"version": self.at.number, "id": self.at.id, "state": self._state(self.at)}
+        return {"version": self.at.number, "id": self.at.id, "state": self._state(self.at.files)}
 
     @property
     def version(self) -> str:
@@ -174,13 +174,10 @@ class PinnedVersion:
         new, number = self.at, since.get("version")
         if since.get("id") != new.id:
             raise NoChange("it is another table than the one on record")
-        old = new.earlier(number) if isinstance(number, int) and number < new.number else None
-        if old is not None and old.schema != new.schema:
-            raise NoChange("its columns have changed")
-        if old is None or self._state(old) != since["state"]:
+        if not isinstance(number, int) or number >= new.number:
             raise NoChange(f"its version {number} is gone, or is not the one on record")
-        added, removed = difference(old, new)
-        found = new.feed(old.number, only_adds=not removed)
+        old, added, removed = self._difference(number, since["state"])
+        found = new.feed(number, only_adds=not removed)
         if isinstance(found, Change) and _adds_up(found, added, removed):
             return found.each(
                 lambda rows: self._collected(self._matching(ArrowTable("", self._schema, rows)))
@@ -230,9 +227,23 @@ class PinnedVersion:
             return proof.verdicts[0].proved
         return False
 
-    def _state(self, version: Version) -> str:
+    def _difference(
+        self, number: int, state: str
+    ) -> tuple[Version, list[DataFile], list[DataFile]]:
+        """The files added since, and those removed, with a version that can read these."""
+        new, guess = self.at, self.at.added_since(number)
+        if guess and self._state([f for f in new.files if f.id not in guess]) == state:
+            return new, [file for file in new.files if file.id in guess], []
+        old = new.earlier(number)
+        if old is not None and old.schema != new.schema:
+            raise NoChange("its columns have changed")
+        if old is None or self._state(old.files) != state:
+            raise NoChange(f"its version {number} is gone, or is not the one on record")
+        return old, *difference(old, new)
+
+    def _state(self, files: Sequence[DataFile]) -> str:
         where = f"-{rule_fingerprint(self._where)}" if self._where else ""
-        return mark(version.schema, version.files) + where
+        return mark(self._schema, files) + where
 
     def _of(self, piece: Piece | None) -> list[DataFile]:
         wanted = set(piece["files"]) if piece else None
