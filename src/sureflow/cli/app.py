@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from sureflow.cli import dbt
+from sureflow.cli import dbt, tuning
 from sureflow.cli.output import Format, FormatOption, Json, reporting, show, show_json
 from sureflow.errors import UsageError
 
@@ -209,7 +209,7 @@ def _starting(command: "Command", summary: str) -> None:
 
             options = run_options(engine, workers, memory_limit, audit=audit, fail_fast=fail_fast)
             with terminal_progress() as progress:
-                commands = _commands(project, state_dir, progress)
+                commands = _commands(project, state_dir, progress, engine)
                 selection = replace(_selection(job, select, param), full_refresh=full_refresh)
                 finished = commands.start(command, selection, options)
             what = "validation" if command == "validate" else "verification"
@@ -310,19 +310,25 @@ def _go_on(
 
         options = run_options(engine, workers, memory_limit)
         with terminal_progress() as progress:
-            commands = _commands(project, state_dir, progress)
+            commands = _commands(project, state_dir, progress, engine)
             finished = commands.go_on(command, run, options)
         show_run(finished, "verification", form, commands.project.path)
 
 
 def _commands(
-    project: Path, state_dir: Path | None, progress: "Progress | None" = None
+    project: Path,
+    state_dir: Path | None,
+    progress: "Progress | None" = None,
+    engine: str = "duckdb",
 ) -> "Commands":
-    from sureflow.cli.tuning import keep_freed_memory
     from sureflow.project.commands import Commands
 
-    keep_freed_memory()
-    return Commands.at(project, state_dir, progress)
+    tuning.keep_freed_memory()
+    commands = Commands.at(project, state_dir, progress)
+    spec = commands.project.spec
+    if engine == "duckdb" and not any(spec.flow(name).python for name in spec.flows):
+        tuning.leave_out_dataframes()
+    return commands
 
 
 def _selection(job: str | None, select: list[str] | None, params: list[str] | None) -> "Selection":

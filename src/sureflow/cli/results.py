@@ -1,4 +1,7 @@
-"""What each command prints when it has run, and its exit code."""
+"""What each command prints when it has run, and its exit code.
+
+Each writer is imported where it is used, since `check` is mostly imports.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,20 +13,19 @@ from sureflow.cli.output import Format, show, show_document, show_findings, show
 from sureflow.io.records import record_json
 from sureflow.plan.display import show_table
 from sureflow.project.commands import Finished
-from sureflow.report.check import CheckReport
-from sureflow.report.findings import check_findings, run_findings
-from sureflow.report.html import report_html
-from sureflow.report.json_report import report_json
-from sureflow.report.outline import evidence_line
-from sureflow.report.proof_outline import AFTERWARDS
+from sureflow.report.check import AFTERWARDS, CheckReport
 
 
 def show_check(checked: CheckReport, form: Format, project: Path, *, explain: bool) -> None:
     if form == "json":
         show_json(checked.to_json())
     elif form == "html":
+        from sureflow.report.html import report_html
+
         show_document(report_html(checked))
     elif form != "text":
+        from sureflow.report.findings import check_findings
+
         show_findings(check_findings(checked), form, project)
     else:
         for claim in checked.claims:
@@ -60,6 +62,10 @@ def show_preview(tables: Mapping[str, pa.Table], *, json: bool) -> None:
 
 
 def show_run(finished: Finished, what: str, form: Format, project: Path) -> None:
+    from sureflow.report.findings import run_findings
+    from sureflow.report.html import report_html
+    from sureflow.report.json_report import report_json
+
     report = finished.report
     for diagnostic in (*report.warnings, *(problem.diagnostic for problem in report.problems)):
         tell(diagnostic)
@@ -75,6 +81,8 @@ def show_run(finished: Finished, what: str, form: Format, project: Path) -> None
 
 
 def _show_summary(finished: Finished, what: str) -> None:
+    from sureflow.report.outline import evidence_line
+
     report = finished.report
     if any(flow.outcome != "skipped" for flow in report.flows):
         counts, parts = [flow.counts for flow in report.flows], report.partitions

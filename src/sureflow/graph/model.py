@@ -7,8 +7,7 @@ from typing import Literal, TypeAlias
 
 from sureflow.errors import Place
 from sureflow.graph.expect import Expectation
-from sureflow.io.cursors import Cursor
-from sureflow.io.protocol import Mode, Reader, Store, TableName, TargetStore
+from sureflow.io.protocol import Cursor, Mode, Reader, Store, TableName, TargetStore
 from sureflow.plan.expressions import Expr
 from sureflow.plan.logic import all_of, is_not_null
 from sureflow.plan.relations import Plan, Project, by_name, scan, schema_of

@@ -1,9 +1,12 @@
-"""Proofs kept on disk, by a key that covers the plan, the contract and the prover's version."""
+"""Proofs kept on disk, by a key that covers the plan, the contract and the prover's code."""
 
 import json
+import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
 from sureflow.io.local import write_json
@@ -13,6 +16,8 @@ from sureflow.plan.rules import Rule, Table
 from sureflow.prover import prove
 from sureflow.prover.results import Proof
 from sureflow.prover.stored import proof_from_json, proof_key, proof_to_json
+
+_PROVING = ("plan", "semantics", "prover")
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +29,7 @@ class CachingProver:
     def __call__(
         self, plan: Plan, tables: Mapping[str, Table], rules: Sequence[Rule], /, *, explain: bool
     ) -> Proof:
-        key = proof_key(plan, tables, rules, explain=explain)
+        key = digest(_code_stamp(), proof_key(plan, tables, rules, explain=explain))
         path = self.folder / f"{key}.json"
         with suppress(OSError, ValueError, TypeError):
             seal, text = json.loads(path.read_bytes())
@@ -36,3 +41,13 @@ class CachingProver:
         with suppress(OSError):
             write_json(path, [digest(key, text), text], durable=False)
         return proof
+
+
+@cache
+def _code_stamp() -> str:
+    """Of all that a proof depends on. A version number would miss a fix that was pulled by git."""
+    package, solver = Path(__file__).parents[1], find_spec("z3")
+    files = (file for part in _PROVING for file in sorted((package / part).rglob("*.py")))
+    site = Path(solver.origin).parents[1] if solver and solver.origin else package
+    releases = sorted(path.name for path in site.glob("z3_solver-*"))
+    return digest(releases, [zlib.crc32(file.read_bytes()) for file in files])

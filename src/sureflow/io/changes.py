@@ -1,6 +1,6 @@
 """Changes to a bag of rows, and looking rows up by the values of their columns."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Protocol, TypeAlias, runtime_checkable
@@ -14,7 +14,7 @@ from sureflow.checksum import Checksum, row_hashes
 from sureflow.checksum.terms import Lanes
 from sureflow.engines.protocol import BATCH_ROWS, Dataset
 from sureflow.io.low_bits import LowBits
-from sureflow.io.protocol import Json
+from sureflow.io.protocol import Json, Wanted
 from sureflow.plan import types as t
 from sureflow.plan.arrow import arrow_type, conform
 from sureflow.plan.types import Schema
@@ -23,8 +23,6 @@ MOST_CHANGED_ROWS = 2_000_000
 """A change is held in memory. Past this size a recompute, which streams, takes over."""
 _MOST_STEPS = 64
 
-Wanted: TypeAlias = Mapping[str, pa.Array]
-"""For some columns, the values that a row must have there. NULL may be one of them."""
 Mask: TypeAlias = npt.NDArray[np.bool_]
 
 

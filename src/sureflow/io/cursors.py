@@ -4,8 +4,7 @@ import base64
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -25,7 +24,7 @@ from sureflow.io.changes import (
     pair_off,
     table_of,
 )
-from sureflow.io.protocol import BadRecord, Json, Piece, Pinned
+from sureflow.io.protocol import BadRecord, Cursor, Json, Piece, Pinned
 from sureflow.io.records import value_from_json
 from sureflow.io.spooled import PLACE, SpooledRecords
 from sureflow.plan import types as t
@@ -34,17 +33,6 @@ from sureflow.plan.display import json_value
 from sureflow.plan.types import Value
 
 CURSOR_FORMAT = "sureflow-cursor/1"
-
-
-@dataclass(frozen=True, slots=True)
-class Cursor:
-    column: str
-    look_back: Callable[[Value], Value] | None = None
-    """From the greatest value that was read to where the next read starts."""
-
-
-def can_be_cursor(type_: t.Type) -> bool:
-    return isinstance(type_, t.Integer | t.Decimal | t.String | t.Date | t.Timestamp)
 
 
 class AppendedRows:

@@ -9,11 +9,12 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, ClassVar
-
-from filelock import BaseFileLock, FileLock, Timeout
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from sureflow.errors import ConcurrentWriteError, StoreError
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 
 @contextmanager
@@ -33,8 +34,10 @@ def file_errors(doing: str) -> Iterator[None]:
         ) from None
 
 
-def take_lock(path: Path, what: str) -> BaseFileLock:
+def take_lock(path: Path, what: str) -> "BaseFileLock":
     """A lock that the operating system releases when the process dies."""
+    from filelock import FileLock, Timeout
+
     with file_errors(f"lock {what}"):
         path.parent.mkdir(parents=True, exist_ok=True)
         lock = FileLock(path, thread_local=False)

@@ -12,12 +12,14 @@ from sureflow.engines.protocol import Dataset
 from sureflow.errors import StoreError, SureflowError
 from sureflow.io.workers import Workers
 from sureflow.plan.rules import Table
-from sureflow.plan.types import Schema
+from sureflow.plan.types import Schema, Value
 
 Json: TypeAlias = dict[str, Any]
 Piece: TypeAlias = Json
 """A part of a source, such as a key range. It is stored, and read again after a restart."""
 Mode: TypeAlias = Literal["replace", "append", "upsert"]
+Wanted: TypeAlias = Mapping[str, pa.Array]
+"""For some columns, the values that a row must have there. NULL may be one of them."""
 Shares: TypeAlias = Sequence[Iterable[pa.RecordBatch]]
 
 RECORD = "_sureflow_record"
@@ -60,6 +62,13 @@ class BadRecord:
     record: Json
     """The record whole. A value that could not be read stands there as it was found."""
     reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Cursor:
+    column: str
+    look_back: Callable[[Value], Value] | None = None
+    """From the greatest value that was read to where the next read starts."""
 
 
 class Pinned(Protocol):

@@ -4,8 +4,7 @@ from collections.abc import Callable, Collection, Iterable
 
 import pyarrow as pa
 
-from sureflow.io.changes import Wanted
-from sureflow.io.protocol import TableName
+from sureflow.io.protocol import TableName, Wanted
 from sureflow.plan.display import double_quoted
 
 _MOST_LISTED = 10_000

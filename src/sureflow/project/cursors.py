@@ -9,7 +9,7 @@ from sureflow.errors.diagnostic import suggest
 from sureflow.frontends.sql import bind_expression
 from sureflow.graph.model import Flow, Source
 from sureflow.graph.spine import spine_of, through_views
-from sureflow.io.cursors import Cursor, can_be_cursor
+from sureflow.io.protocol import Cursor
 from sureflow.plan import types as t
 from sureflow.plan.expressions import Column
 from sureflow.plan.relations import Plan, Scan
@@ -31,7 +31,7 @@ def bind_cursor(spec: SourceSpec, schema: Schema) -> Cursor | None:
     if field is None:
         advice = suggest(spec.cursor, schema.names)
         raise invalid(f"there is no column `{spec.cursor}`", spec.cursor, advice, "SF340")
-    if not can_be_cursor(field.type):
+    if not _can_be_cursor(field.type):
         message = f"`{field.name}` is {field.type}, which can't be a cursor"
         raise invalid(
             message, spec.cursor, "use an integer, decimal, date, timestamp or text", "SF340"
@@ -113,3 +113,7 @@ def _cursor_source(
     ):
         raise refuse("through a view, and `expect` has `source`", "read the source itself")
     return name
+
+
+def _can_be_cursor(type_: t.Type) -> bool:
+    return isinstance(type_, t.Integer | t.Decimal | t.String | t.Date | t.Timestamp)

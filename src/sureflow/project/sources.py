@@ -10,7 +10,6 @@ from sureflow.frontends.types import parse_type
 from sureflow.io.connections import as_target, open_store
 from sureflow.io.files import FileOptions, file_reader, is_file_pattern
 from sureflow.io.protocol import Json, Reader, Store, TargetStore
-from sureflow.io.retyped import RetypedReader
 from sureflow.plan.rules import Table, Unique
 from sureflow.plan.types import Field, Schema
 from sureflow.project.document import Text, invalid
@@ -61,6 +60,8 @@ class Sources:
         if declaring := getattr(reader, "declaring", None):
             typed: Reader = declaring(declared)
             return typed
+        from sureflow.io.retyped import RetypedReader
+
         return RetypedReader(name, reader, declared)
 
     def describe(

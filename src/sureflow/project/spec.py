@@ -60,7 +60,7 @@ Columns = Annotated[dict[Str, Str], BeforeValidator(_named, list[Str] | dict[Str
 
 
 class _Keys(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod

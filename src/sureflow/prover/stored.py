@@ -6,11 +6,9 @@ builds only the records that a proof is made of.
 
 import datetime
 import decimal
-import functools
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
-from importlib import metadata
 from typing import Any
 
 from sureflow.errors import Diagnostic, Place
@@ -48,25 +46,14 @@ _READERS = {kind.__name__: read for kind, (_, read) in _SPELLED.items()}
 def proof_key(
     plan: Plan, tables: Mapping[str, Table], rules: Sequence[Rule] = (), *, explain: bool = True
 ) -> str:
-    """Equal only if the proofs are, down to the labels and places in their messages."""
+    """For one prover, equal only if the proofs are, down to their labels and places."""
 
     def spell(rule: Rule) -> object:
         return rule_fingerprint(rule), rule.label, rule.place
 
     known = [(n, t.schema, [spell(rule) for rule in t.rules]) for n, t in sorted(tables.items())]
     parts = (fingerprint(plan), list(_places(plan)), known, [spell(rule) for rule in rules])
-    return digest(FORMAT, _versions(), explain, *parts)
-
-
-@functools.cache
-def _versions() -> list[str]:
-    def version(package: str) -> str:
-        try:
-            return metadata.version(package)
-        except metadata.PackageNotFoundError:
-            return ""
-
-    return [version("sureflow"), version("z3-solver")]
+    return digest(FORMAT, explain, *parts)
 
 
 def _places(plan: Plan) -> Iterator[Place | None]:

@@ -8,6 +8,8 @@ from sureflow.graph.model import Graph
 from sureflow.graph.proving import Claim, GraphProof
 from sureflow.redaction import redact_json
 
+AFTERWARDS = {"check": "checked on data in each run", "warn": "not verified"}
+
 
 @dataclass(frozen=True, slots=True)
 class CheckReport:

@@ -6,9 +6,8 @@ from typing import Literal, TypeAlias
 
 from sureflow.errors import Diagnostic
 from sureflow.graph.proving import Claim
-from sureflow.report.check import CheckReport
+from sureflow.report.check import AFTERWARDS, CheckReport
 from sureflow.report.model import Report
-from sureflow.report.proof_outline import AFTERWARDS
 
 Outcome: TypeAlias = Literal["passed", "failed", "skipped"]
 

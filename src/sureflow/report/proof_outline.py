@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 from sureflow.graph.proving import Claim
 from sureflow.plan.display import json_value, show_json_value
 from sureflow.prover.results import Rows
-from sureflow.report.check import CheckReport
+from sureflow.report.check import AFTERWARDS, CheckReport
 from sureflow.report.outline import Block, Grid, Heading, Message, Paragraph
 
-AFTERWARDS = {"check": "checked on data in each run", "warn": "not verified"}
 """What becomes of a rule that is not proved, by its claim's handling."""
 
 

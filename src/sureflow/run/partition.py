@@ -220,7 +220,7 @@ class _Attempt:
     def _note_landed(self, numbers: pa.Array) -> None:
         if len(self._landed) < self._readable:
             self._landed = np.concatenate([self._landed, np.zeros(self._readable, dtype=bool)])
-        self._landed[np.from_dlpack(numbers)] = True
+        self._landed[numbers.to_numpy()] = True
 
     def _counts(self) -> dict[str, int]:
         """A record that is in no table counts as filtered only if some step could drop it."""

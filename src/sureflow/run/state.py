@@ -13,14 +13,15 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
-
-from filelock import BaseFileLock
+from typing import TYPE_CHECKING, Any
 
 from sureflow.errors import StoreError, SureflowError, UsageError
 from sureflow.errors.diagnostic import suggest
 from sureflow.io.local import file_errors, take_lock
 from sureflow.redaction import redact_json
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 FORMAT_VERSION = 1
 

@@ -11,13 +11,13 @@ import pyarrow as pa
 from sureflow.engines.duckdb.types import type_name
 from sureflow.engines.protocol import BATCH_ROWS
 from sureflow.errors import ConcurrentWriteError, StoreError
-from sureflow.io.changes import Wanted
-from sureflow.io.protocol import RefusedError, TableName
+from sureflow.io.protocol import RefusedError, TableName, Wanted
 from sureflow.io.sql_text import narrowing, qualified, quoted
 from sureflow.plan import types as t
 from sureflow.plan.arrow import conform, plan_type
 from sureflow.plan.types import Field, Schema
 
+COMMITS = TableName("commits", "_sureflow")
 Cursor: TypeAlias = duckdb.DuckDBPyConnection
 OpenCursor: TypeAlias = Callable[[], AbstractContextManager[Cursor]]
 

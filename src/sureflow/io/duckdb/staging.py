@@ -11,7 +11,14 @@ import pyarrow as pa
 from sureflow.engines.protocol import ArrowTable, Dataset
 from sureflow.io.changes import Remover, identities, telling_values
 from sureflow.io.duckdb import catalog
-from sureflow.io.duckdb.catalog import Constraint, Cursor, OpenCursor, duckdb_errors, sql_type
+from sureflow.io.duckdb.catalog import (
+    COMMITS,
+    Constraint,
+    Cursor,
+    OpenCursor,
+    duckdb_errors,
+    sql_type,
+)
 from sureflow.io.letters import LETTERS
 from sureflow.io.protocol import RECORD, Json, Load, Publication, Stored, TableName, TargetTable
 from sureflow.io.sql_text import qualified, quoted, quoted_list, same_key
@@ -19,7 +26,6 @@ from sureflow.io.staged_files import StagedFiles
 from sureflow.plan.arrow import arrow_type, conform
 from sureflow.plan.types import INT64, Field, Integer, Schema
 
-COMMITS = TableName("commits", "_sureflow")
 _INCOMING = "_sureflow_incoming"
 _SEQUENCE_DEFAULT = re.compile(r"nextval\('((?:[^']|'')*)'\)")
 

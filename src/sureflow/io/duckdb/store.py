@@ -13,8 +13,7 @@ import duckdb
 from sureflow.errors import SchemaError, StoreError
 from sureflow.errors.diagnostic import suggest
 from sureflow.io.duckdb import catalog
-from sureflow.io.duckdb.catalog import Cursor, duckdb_errors
-from sureflow.io.duckdb.staging import COMMITS, DuckDBStaging
+from sureflow.io.duckdb.catalog import COMMITS, Cursor, duckdb_errors
 from sureflow.io.letters import LETTERS
 from sureflow.io.local import ProcessLocks, created_meanwhile, file_errors
 from sureflow.io.protocol import (
@@ -28,7 +27,6 @@ from sureflow.io.protocol import (
     TableName,
     TargetTable,
 )
-from sureflow.io.spooled import SpooledRecords
 from sureflow.io.sql_text import qualified, quoted_list
 from sureflow.plan.rules import Table, Unique
 from sureflow.plan.types import Schema
@@ -81,6 +79,8 @@ class DuckDBStore:
     def staging(self, load: Load) -> Staging:
         with file_errors(f"create {self.path}"):
             self.path.parent.mkdir(parents=True, exist_ok=True)
+        from sureflow.io.duckdb.staging import DuckDBStaging  # `check` needs none of it
+
         return DuckDBStaging(load, self.cursor)
 
     def commits(self, table: TableName) -> list[Commit]:
@@ -221,6 +221,8 @@ class _TableReader:
         return Table(catalog.schema_of_columns(columns), keys)
 
     def pin(self, work: Path) -> Pinned:
+        from sureflow.io.spooled import SpooledRecords
+
         table = self.describe()
         rows = catalog.DuckDBTable(self.store.cursor, self.name, table.schema)
         return SpooledRecords.versioned_by_content(

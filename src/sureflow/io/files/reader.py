@@ -1,4 +1,4 @@
-"""A file or glob as a source."""
+"""A file or glob as a source. Parsers are imported late: a cached `describe` needs none."""
 
 import hashlib
 import os
@@ -11,11 +11,6 @@ from pathlib import Path
 import pyarrow as pa
 
 from sureflow.errors import StoreError
-from sureflow.io.files.batches import spell_mark
-from sureflow.io.files.documents import Documents
-from sureflow.io.files.folders import Folders, WithFolders
-from sureflow.io.files.grids import Grids
-from sureflow.io.files.moments import moment_patterns
 from sureflow.io.files.options import FileOptions
 from sureflow.io.files.parts import (
     ENDINGS,
@@ -28,10 +23,7 @@ from sureflow.io.files.parts import (
 )
 from sureflow.io.files.survey import Format, Survey, load_survey, store_survey
 from sureflow.io.local import file_errors
-from sureflow.io.parquet.reader import ParquetReader
 from sureflow.io.protocol import Pinned, Reader
-from sureflow.io.retyped import RetypedReader
-from sureflow.io.spooled import SpooledRecords
 from sureflow.plan.rules import Table
 from sureflow.plan.types import Field, Schema
 
@@ -51,9 +43,14 @@ def file_reader(
 ) -> Reader:
     """`pattern` is relative to `folder`. `cache` is a folder that keeps what was inferred."""
     if options.date_format:
+        from sureflow.io.files.moments import moment_patterns
+
         moment_patterns(options.date_format)  # refuses a wrong one before any file is read
     if not pattern.lower().endswith(".parquet"):
         return TextReader(name, pattern, folder, options, declared, cache)
+    from sureflow.io.parquet.reader import ParquetReader
+    from sureflow.io.retyped import RetypedReader
+
     folders = partial(_folder_columns, name, folder, options, declared)
     parquet = ParquetReader(name, partial(find_files, pattern, folder), folders)
     return RetypedReader(name, parquet, declared) if len(declared) else parquet
@@ -67,6 +64,8 @@ def _folder_columns(
     paths: Sequence[Path],
     in_files: Collection[str],
 ) -> list[tuple[Field, pa.Array]]:
+    from sureflow.io.files.folders import Folders
+
     labels = [label_of(path, folder) for path in paths]
     return Folders(name, labels, options, declared).columns(in_files)
 
@@ -143,6 +142,9 @@ class TextReader:
         return Table(schema or self._survey(files, files.digest()).schema)
 
     def pin(self, work: Path) -> Pinned:
+        from sureflow.io.files.batches import spell_mark
+        from sureflow.io.spooled import SpooledRecords
+
         files = self._find()
         digest, survey = files.digest(), self._recall(files)
         # Two writes within one tick of the clock leave the same stamp.
@@ -176,6 +178,10 @@ class TextReader:
         return survey
 
     def _format(self, parts: Sequence[Part]) -> Format:
+        from sureflow.io.files.documents import Documents
+        from sureflow.io.files.folders import Folders, WithFolders
+        from sureflow.io.files.grids import Grids
+
         are_json = parts[0].ending in JSON_ENDINGS
         for part in parts:
             if part.ending == "parquet":

@@ -11,9 +11,9 @@ from typing import Any, Protocol
 import pyarrow as pa
 
 from sureflow.errors import ConcurrentWriteError, StoreError
-from sureflow.io.changes import Change, Wanted
+from sureflow.io.changes import Change
 from sureflow.io.low_bits import LowBits
-from sureflow.io.protocol import Json, Shares
+from sureflow.io.protocol import Json, Shares, Wanted
 from sureflow.plan import types as t
 from sureflow.plan.fingerprint import digest
 from sureflow.plan.types import Schema

@@ -15,7 +15,7 @@ from sureflow.engines import open_engine
 from sureflow.engines.protocol import ArrowTable, Dataset, EngineOptions
 from sureflow.errors import SchemaError, StoreError, SureflowError
 from sureflow.frontends.rules import bind_rule
-from sureflow.io.changes import MOST_CHANGED_ROWS, Change, NoChange, Wanted, bounded, table_of
+from sureflow.io.changes import MOST_CHANGED_ROWS, Change, NoChange, bounded, table_of
 from sureflow.io.contract import Contract
 from sureflow.io.lake.format import (
     Bounds,
@@ -28,7 +28,7 @@ from sureflow.io.lake.format import (
     difference,
     mark,
 )
-from sureflow.io.protocol import BadRecord, Json, Piece
+from sureflow.io.protocol import BadRecord, Json, Piece, Wanted
 from sureflow.io.statistics import Extent, rules_of_extents
 from sureflow.io.workers import Workers, count_of, parts_of
 from sureflow.plan import types as t

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from sureflow.engines.protocol import BATCH_ROWS, Dataset, ParquetFiles
@@ -322,6 +321,8 @@ def _batches(
 
 def _same_moments(micros: pa.Array, nanos: pa.Array) -> bool:
     """An unchecked product wraps just as the reader did."""
+    import pyarrow.compute as pc  # slow to import, and `check` only reads footers
+
     if micros.type == nanos.type:
         return True
     if pa.types.is_timestamp(micros.type):

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-
-from filelock import BaseFileLock
+from typing import TYPE_CHECKING
 
 from sureflow.errors import SchemaError, StoreError
 from sureflow.errors.diagnostic import suggest
@@ -11,7 +10,6 @@ from sureflow.io.letters import LETTERS, letters_from_batches
 from sureflow.io.local import created_meanwhile, take_lock
 from sureflow.io.parquet.layout import Layout
 from sureflow.io.parquet.reader import ParquetReader, PinnedParquet
-from sureflow.io.parquet.staging import ParquetStaging
 from sureflow.io.protocol import (
     Commit,
     DeadLetter,
@@ -24,6 +22,9 @@ from sureflow.io.protocol import (
 )
 from sureflow.plan import types as t
 from sureflow.plan.types import Schema
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 
 class ParquetStore:
@@ -73,6 +74,8 @@ class ParquetStore:
             self._awaited += tables
 
     def staging(self, load: Load) -> Staging:
+        from sureflow.io.parquet.staging import ParquetStaging  # `check` needs none of it
+
         self._take_locks(self._awaited)
         for table in (table for table in self._awaited if self._layout.commits(table)):
             raise created_meanwhile(f"`{table}`")

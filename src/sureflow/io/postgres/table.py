@@ -7,11 +7,10 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from sureflow.errors import SchemaError
-from sureflow.io.changes import Wanted
 from sureflow.io.postgres.catalog import Relation
 from sureflow.io.postgres.scan import Scan
 from sureflow.io.postgres.session import Session, literal
-from sureflow.io.protocol import BadRecord
+from sureflow.io.protocol import BadRecord, Wanted
 from sureflow.io.sql_text import narrowing
 from sureflow.plan.types import Schema
 
