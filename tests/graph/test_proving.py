@@ -121,3 +121,13 @@ def test_check_redoes_only_what_changed_and_survives_a_damaged_cache(folder, mon
     for entry in folder.path.glob(".sureflow/cache/proofs/*"):
         entry.write_text(entry.read_text().replace("refuted", "proved"))
     assert verdicts(folder, flows % 9, expect=4)["n < 9"] == "refuted"
+
+
+def test_a_cached_proof_is_not_served_once_the_provers_code_has_changed(tmp_path, monkeypatch):
+    (tmp_path / "prover").mkdir()
+    monkeypatch.setattr(proof_cache, "__file__", str(tmp_path / "graph/proof_cache.py"))
+    stamps = set()
+    for code in ("wrong = True", "wrong = None"):
+        (tmp_path / "prover/keys.py").write_text(code)
+        stamps.add(proof_cache._code_stamp.__wrapped__())
+    assert len(stamps) == 2

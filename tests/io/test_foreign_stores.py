@@ -129,3 +129,11 @@ def test_files_of_an_unknown_file_system_are_a_store_error():
 def test_icebergs_secret_properties_are_masked(name):
     Storage({name: f"hush-{name}"}).options()
     assert "hush" not in redact(f"hush-{name}")
+
+
+def test_a_parquet_page_that_fails_its_checksum_is_not_read(tmp_path):
+    rows, options = pa.table({"s": ["abcdef"]}), {"compression": None, "write_statistics": False}
+    path = put(tmp_path / "t" / "a.parquet", rows, write_page_checksum=True, **options)
+    path.write_bytes(path.read_bytes().replace(b"abcdef", b"abXdef"))
+    with pytest.raises(errors.StoreError, match="checksum"):
+        read_table("parquet:.", tmp_path)

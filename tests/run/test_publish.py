@@ -157,3 +157,10 @@ def test_the_clock_is_fixed_and_a_random_view_is_computed_once(folder):
     ).run()
     assert folder.rows("t") == folder.rows("u")
     assert (len(set(folder.rows("t", "r"))), len(set(folder.rows("t", '"at"')))) == (3, 1)
+
+
+def test_a_key_that_repeats_across_partitions_blocks_publishing(each_target):
+    project = "flows: {t: {from: a.csv, to: w.t, key: id, partition_rows: 2}}"
+    done = each_target.project(project, a="id,s / 1,a / 2,b / 2,late / 3,d").run(expect=7)
+    assert "late" in done.err
+    assert each_target.rows("t") is None

@@ -141,3 +141,17 @@ def test_a_key_is_checked_across_files_in_or_out_of_order(folder, first, second,
         pq.write_table(pa.table(columns, names=["p", "q"]), folder.path / f"{name}.parquet")
     folder.project("sources: {a: {from: a*.parquet, requires: [unique(p, q)]}}")
     folder.sureflow("validate", expect=0 if holds else 9)
+
+
+def test_a_proved_rule_does_not_hold_of_a_flow_whose_input_failed(folder):
+    project = """
+    sources: {a: {from: a.csv, requires: [n > 0]}}
+    flows: {t: {from: a, to: w.t, ensures: [n >= 0]}}
+    """
+
+    def status(command, rows, expect):
+        done = folder.project(project, a=rows).sureflow(command, expect=expect)
+        return done.json["rules"][-1]["status"]
+
+    assert status("run", "n / -1", 9) == "not_run"
+    assert status("validate", "n / 1", 0) == "holds"

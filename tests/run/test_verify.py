@@ -3,6 +3,8 @@
 import json
 import sqlite3
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from sureflow.io.duckdb.store import DuckDBStore
@@ -177,3 +179,17 @@ def test_each_sink_has_its_own_report(folder):
     }
     assert list(reports["w"]["counts"]["flows"]) == ["good"]
     assert (len(reports["w"]["rules"]), reports["lake"]["rules"]) == (2, [])
+
+
+@pytest.mark.parametrize("value", ["other", None])
+def test_damage_to_text_that_is_read_back_as_a_dictionary_is_caught(folder, value):
+    rows = "id,s / " + " / ".join(f"{n},{'ab'[n % 2]}" for n in range(400))
+    project = "flows: {t: {from: a.csv, to: w.t, key: id, partition_rows: 100}}"
+    folder.kind = "parquet"
+    folder.project(project, a=rows).run()
+    last = max((folder.path / "w/t").iterdir())
+    stored = pq.read_table(last)
+    texts = [*stored["s"].to_pylist()[:-1], value]
+    pq.write_table(stored.set_column(1, "s", pa.array(texts)), last)
+    (table,) = folder.sureflow("verify", expect=7).json["tables"]
+    assert table["mismatch"]["changed_keys"] == [{"id": 399}]

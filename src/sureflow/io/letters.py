@@ -5,7 +5,7 @@ from dataclasses import astuple, fields
 
 import pyarrow as pa
 
-from sureflow.io.protocol import DeadLetter, TableName, TargetTable
+from sureflow.io.protocol import DeadLetter, Stored, TableName, TargetTable
 from sureflow.plan.arrow import to_arrow
 from sureflow.plan.types import STRING, Field, Schema
 
@@ -22,3 +22,9 @@ def letters_to_batches(letters: Iterable[DeadLetter]) -> list[pa.RecordBatch]:
 def letters_from_batches(batches: Iterable[pa.RecordBatch]) -> Iterator[DeadLetter]:
     for batch in batches:
         yield from (DeadLetter(**row) for row in batch.to_pylist())
+
+
+def letters_in(stored: Stored | None, run_id: str, flow: str) -> Iterator[DeadLetter]:
+    """For a store that can't filter them by itself."""
+    letters = letters_from_batches(stored.batches(LETTERS.schema.names) if stored else ())
+    return (letter for letter in letters if (letter.run_id, letter.flow) == (run_id, flow))

@@ -119,5 +119,21 @@ def read_arrow_file(
             yield reader.get_batch(index).select(list(columns))
 
 
+def grouped(
+    batches: Iterable[pa.RecordBatch], most_rows: int, most_bytes: int
+) -> Iterator[list[pa.RecordBatch]]:
+    """Each group ends with the batch that takes it to either size."""
+    group: list[pa.RecordBatch] = []
+    rows = size = 0
+    for batch in batches:
+        group.append(batch)
+        rows, size = rows + batch.num_rows, size + batch.nbytes
+        if rows >= most_rows or size >= most_bytes:
+            yield group
+            group, rows, size = [], 0, 0
+    if rows:
+        yield group
+
+
 def _cut(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     return (batch.slice(start, BATCH_ROWS) for start in range(0, batch.num_rows, BATCH_ROWS))

@@ -29,14 +29,21 @@ def broken_rule(result: RuleResult, rule: Rule, kind: type[SureflowError]) -> Su
     )
 
 
-def unchecked(claim: Claim, detail: str) -> RuleResult:
-    """A claim of a flow that did not get as far as its check."""
+def unbuilt(claim: Claim, *, failed: bool) -> RuleResult:
+    """After a failure, what a proof assumes may be the very thing that does not hold."""
+    result = _unchecked(claim)
+    if claim.handling == "check" or (claim.handling == "proved" and failed):
+        return replace(result, status="not_run", detail="the flow was not built")
+    return result
+
+
+def _unchecked(claim: Claim) -> RuleResult:
     table = claim.table if claim.table != claim.subject else None
     if claim.handling == "proved":
         return RuleResult(claim.subject, claim.kind, claim.rule.label, "holds", "proved", table)
     result = RuleResult(claim.subject, claim.kind, claim.rule.label, "not_run", "data", table)
     if claim.handling == "check":
-        return replace(result, detail=detail)
+        return result
     return replace(result, evidence="assumed", detail="it is not proved, and was let through")
 
 
@@ -51,7 +58,7 @@ def settle(
 ) -> list[RuleResult]:
     """A result for each claim. A broken one is a problem of the flow."""
     unsettled = flow in context.unsettled
-    results = {index: unchecked(claim, "") for index, claim in enumerate(claims)}
+    results = {index: _unchecked(claim) for index, claim in enumerate(claims)}
     to_check: dict[str, list[int]] = {}
     for index, claim in enumerate(claims):
         rule, proved = claim.rule, claim.handling == "proved"

@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sureflow.checksum import Checksum
 from sureflow.engines.protocol import Dataset
 from sureflow.errors import BuildError, EvaluationError
 from sureflow.graph.expect import Total
 from sureflow.graph.model import Flow
 from sureflow.graph.spine import Spine, spine_of
 from sureflow.graph.targets import Fitted, converted
-from sureflow.io.local import file_errors, sync
+from sureflow.io.local import file_errors
 from sureflow.io.protocol import (
     RECORD,
     BadRecord,
@@ -31,16 +31,15 @@ from sureflow.io.protocol import (
     TargetTable,
 )
 from sureflow.io.records import record_json
-from sureflow.io.spool import Spool, arrow_writer
-from sureflow.plan.arrow import arrow_schema
+from sureflow.io.spool import Spool
 from sureflow.plan.relations import Scan, schema_of
 from sureflow.plan.types import Schema
 from sureflow.redaction import redact, redact_json
 from sureflow.run.context import Cancelled, Context
+from sureflow.run.handover import handing_over
 from sureflow.run.journal import Journal, Round, safe_totals
 from sureflow.run.sieve import Sieve, drops_records, has_guards
 from sureflow.verification.expectations import measure_totals
-from sureflow.verification.tables import trace_schema, with_hash
 
 MASKED = " (a secret in this record is masked)"
 
@@ -194,33 +193,20 @@ class _Attempt:
         self, write: PartitionWrite, lease: str, index: int, rows: Iterator[pa.RecordBatch]
     ) -> Json:
         job, table = self._job, self._job.fitted[index].table
-        trace = trace_schema(table.schema, table.key)
-        required = [field.name for field in table.schema if not field.nullable]
-        checksum = Checksum()
-
-        def handed_over(keep_trace: Callable[[pa.RecordBatch], None]) -> Iterator[pa.RecordBatch]:
-            nonlocal checksum
-            for numbered in rows:
-                batch = numbered.drop_columns(RECORD).rename_columns(list(table.schema.names))
-                if any(batch.column(name).null_count for name in required):
-                    raise RefusedError(f"`{table.name}` refuses a NULL")
-                hashed, part = with_hash(batch)
-                checksum += part
-                keep_trace(hashed.select(list(trace.names)))
-                self._note_landed(numbered.column(RECORD))
-                yield batch
-
         path = job.journal.trace_file(job.round, lease, index)
-        with arrow_writer(path, arrow_schema(trace)) as keep_trace:
-            committed = write.write(table, handed_over(keep_trace))
-        if job.context.state.durable:
-            sync(path)
-        return {**checksum.to_json(), "committed": committed}
+        with handing_over(table, path, durable=job.context.state.durable) as handover:
+            committed = write.write(table, map(handover.of, map(self._note_landed, rows)))
+        return {**handover.checksum.to_json(), "committed": committed}
 
-    def _note_landed(self, numbers: pa.Array) -> None:
+    def _note_landed(self, numbered: pa.RecordBatch) -> pa.RecordBatch:
+        self._landed_so_far()[numbered.column(RECORD).to_numpy()] = True
+        return numbered
+
+    def _landed_so_far(self) -> npt.NDArray[np.bool_]:
+        """With room for every record that has been read."""
         if len(self._landed) < self._readable:
             self._landed = np.concatenate([self._landed, np.zeros(self._readable, dtype=bool)])
-        self._landed[numbers.to_numpy()] = True
+        return self._landed
 
     def _counts(self) -> dict[str, int]:
         """A record that is in no table counts as filtered only if some step could drop it."""
@@ -238,9 +224,8 @@ class _Attempt:
     def _source_totals(self, records: Spool) -> Json:
         if not self._job.source_totals:
             return {}
-        self._note_landed(pa.array([], pa.int64()))
         landed = (
-            batch.filter(pa.array(self._landed[batch.column(RECORD).to_numpy()]))
+            batch.filter(pa.array(self._landed_so_far()[batch.column(RECORD).to_numpy()]))
             for batch in records.batches(records.schema.names)
         )
         data = self._data.including({RECORD: self._sieve.keep(self._schema, landed)})

@@ -27,7 +27,7 @@ from sureflow.graph.targets import conversion_hazards, fit_graph
 from sureflow.io.protocol import Reader
 from sureflow.plan.rules import Table
 from sureflow.report.model import Problem, Report
-from sureflow.run.claims import unchecked
+from sureflow.run.claims import unbuilt
 from sureflow.run.context import Cancelled, Context, RunOptions
 from sureflow.run.flows import Flows
 from sureflow.run.inputs import Inputs
@@ -285,7 +285,7 @@ class _Run:
         }
         report.rules = kept.get("validate", []) + kept.get("validate assertions", [])
         for name, proof in context.proof.flows.items():
-            waiting = [unchecked(claim, "the flow was not built") for claim in proof.claims]
+            waiting = [unbuilt(claim, failed=bool(report.problems)) for claim in proof.claims]
             report.rules += kept.get(f"flow/{name}", waiting)
         report.rules += kept.get("verify assertions", [])
         report.assertions = [

@@ -102,7 +102,7 @@ def _compare(
     return replace(
         blank,
         status="broken" if bad_rows > assertion.max_bad else "holds",
-        detail=f"{len(missing):,} expected rows are missing, and {extra:,} are unexpected",
+        detail=f"rows missing: {len(missing):,}; rows not expected: {extra:,}",
         bad_rows=bad_rows,
         missing=missing[:EXAMPLES],
         unexpected=unexpected,

@@ -1,11 +1,13 @@
 import datetime as dt
+import shutil
 
 import pyarrow as pa
 import pytest
-from deltalake import DeltaTable, write_deltalake
+from deltalake import DeltaTable, WriterProperties, write_deltalake
 
 from sureflow import errors
-from sureflow.io import DeltaSink, IcebergSource
+from sureflow.io import DeltaSink, DeltaSource, IcebergSource
+from sureflow.io.changes import look_up
 from sureflow.io.delta.files import Folder
 from tests.support.lakes import bag, ints, query
 
@@ -192,3 +194,23 @@ def test_an_old_version_has_its_own_contract_and_changes(delta):
     delta.table("a").alter.set_table_properties({"delta.checkpointInterval": "7"})
     assert (node.sink.contract(first).epoch, node.sink.contract().epoch) == ({"a": 0}, {"a": 1})
     assert bag(source.changes(0, 1).inserts) == {(1, 3): 1}
+
+
+@pytest.mark.parametrize("type_", [pa.int32(), pa.int64()])
+def test_a_lookup_in_several_row_groups_finds_exactly_the_wanted_rows(tmp_path, type_):
+    """Some keys have the low bits of a wanted one."""
+    keys = [k + twin for k in range(-20, 20) for twin in (0, 1 << 18)] + [None, 7]
+    groups = WriterProperties(max_row_group_size=16)
+    write_deltalake(tmp_path, pa.table({"k": pa.array(keys, type_)}), writer_properties=groups)
+    rows = DeltaSource(tmp_path)._source_reader().latest().rows()
+    found = look_up(rows, {"k": pa.array([-19, 7, 99, None], type_)})
+    assert [k for b in found.batches(["k"]) for k in b["k"].to_pylist()] == [-19, 7, None, 7]
+
+
+def test_one_source_sees_each_commit_and_a_table_made_anew(tmp_path):
+    source = DeltaSource(tmp_path / "t")
+    for k in (1, 2):
+        shutil.rmtree(tmp_path / "t", ignore_errors=True)
+        for count in (1, 2):
+            write_deltalake(tmp_path / "t", pa.table({"k": [k]}), mode="append")
+            assert source.snapshot().table["k"].to_pylist() == [k] * count

@@ -48,7 +48,7 @@ from sureflow.io.protocol import (
     TableName,
     TargetTable,
 )
-from sureflow.io.spool import Spool
+from sureflow.io.spool import Spool, grouped
 from sureflow.io.sql_text import quoted
 from sureflow.io.staged_files import StagedFiles
 from sureflow.plan.arrow import arrow_type
@@ -337,7 +337,8 @@ class _NextVersion:
 
 
 def _write(writer: Writer, table: TableName, batches: Iterable[pa.RecordBatch]) -> list[DataFile]:
-    groups = _file_sized(_padded(table, writer.schema, batch) for batch in batches)
+    padded = (_padded(table, writer.schema, batch) for batch in batches)
+    groups = grouped(padded, FILE_ROWS, _FILE_BYTES)
     return [file for group in groups for file in writer.write(table_of(group, writer.schema))]
 
 
@@ -354,16 +355,3 @@ def _padded(table: TableName, schema: Schema, batch: pa.RecordBatch) -> pa.Recor
             raise RefusedError(f"`{table}` refuses a NULL in `{field.name}`")
         columns.append(column)
     return pa.record_batch(columns, names=list(schema.names))
-
-
-def _file_sized(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
-    group: list[pa.RecordBatch] = []
-    rows = size = 0
-    for batch in batches:
-        group.append(batch)
-        rows, size = rows + batch.num_rows, size + batch.nbytes
-        if rows >= FILE_ROWS or size >= _FILE_BYTES:
-            yield group
-            group, rows, size = [], 0, 0
-    if rows:
-        yield group

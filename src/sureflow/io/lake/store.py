@@ -16,7 +16,7 @@ from sureflow.io.lake.format import LakeRows, LakeTable, Version, current_entry,
 from sureflow.io.lake.heads import Heads
 from sureflow.io.lake.reader import LakeReader, PinnedVersion
 from sureflow.io.lake.staging import LakeStaging
-from sureflow.io.letters import LETTERS, letters_from_batches
+from sureflow.io.letters import LETTERS, letters_in
 from sureflow.io.protocol import (
     Commit,
     DeadLetter,
@@ -111,9 +111,7 @@ class LakeStore:
         return None if head is None else _rows(head, table)
 
     def letters(self, run_id: str, flow: str) -> Iterator[DeadLetter]:
-        stored = self.stored(LETTERS)
-        letters = letters_from_batches(stored.batches(LETTERS.schema.names) if stored else ())
-        return (letter for letter in letters if (letter.run_id, letter.flow) == (run_id, flow))
+        return letters_in(self.stored(LETTERS), run_id, flow)
 
     def describe(self, table: TableName) -> tuple[str, int | None]:
         """The table's location and version."""

@@ -22,6 +22,7 @@ from sureflow.io.parquet.partitions import described, folder_of
 from sureflow.io.parquet.reader import PinnedParquet
 from sureflow.io.partitioning import check_partition_columns, split_by
 from sureflow.io.protocol import Commit, Json, Load, Publication, Stored, TableName, TargetTable
+from sureflow.io.spool import grouped
 from sureflow.io.staged_files import StagedFiles
 from sureflow.plan.arrow import arrow_type
 from sureflow.plan.expressions import InList, Literal
@@ -190,7 +191,7 @@ def write_parquet(path: Path, schema: Schema, batches: Iterable[pa.RecordBatch])
     """Write the batches, and give the number of rows that the file's footer states."""
     arrow = _arrow(schema)
     with pq.ParquetWriter(path, arrow, **_ENCODING) as writer:
-        for group in _row_groups(batches):
+        for group in grouped(batches, _ROW_GROUP_ROWS, _ROW_GROUP_BYTES):
             named = [pa.RecordBatch.from_arrays(batch.columns, schema=arrow) for batch in group]
             writer.write_table(pa.Table.from_batches(named))
     return int(pq.read_metadata(path).num_rows)
@@ -201,7 +202,7 @@ def _write_partitions(
 ) -> None:
     """Beside `first`, with names like its own. Without rows, only `first` is written."""
     folders: set[Path] = set()
-    for number, group in enumerate(_row_groups(batches, _PARTITIONED_ROWS, _PARTITIONED_BYTES)):
+    for number, group in enumerate(grouped(batches, _PARTITIONED_ROWS, _PARTITIONED_BYTES)):
         for rows in split_by(table_of(group, schema), by):
             path = first.parent / folder_of(rows, by) / f"{first.stem}-{number:05}.parquet"
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -219,20 +220,3 @@ def _write_partitions(
         else:
             write_parquet(first, schema, ())
             sync(first)
-
-
-def _row_groups(
-    batches: Iterable[pa.RecordBatch],
-    most_rows: int = _ROW_GROUP_ROWS,
-    most_bytes: int = _ROW_GROUP_BYTES,
-) -> Iterator[Sequence[pa.RecordBatch]]:
-    group: list[pa.RecordBatch] = []
-    rows = size = 0
-    for batch in batches:
-        group.append(batch)
-        rows, size = rows + batch.num_rows, size + batch.nbytes
-        if rows >= most_rows or size >= most_bytes:
-            yield group
-            group, rows, size = [], 0, 0
-    if rows:
-        yield group

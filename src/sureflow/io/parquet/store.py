@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from sureflow.errors import SchemaError, StoreError
 from sureflow.errors.diagnostic import suggest
-from sureflow.io.letters import LETTERS, letters_from_batches
+from sureflow.io.letters import LETTERS, letters_in
 from sureflow.io.local import created_meanwhile, take_lock
 from sureflow.io.parquet.layout import Layout
 from sureflow.io.parquet.reader import ParquetReader, PinnedParquet
@@ -92,9 +92,7 @@ class ParquetStore:
         return self._layout.open(table, self._layout.files(table.name))
 
     def letters(self, run_id: str, flow: str) -> Iterator[DeadLetter]:
-        stored = self.stored(LETTERS)
-        letters = letters_from_batches(stored.batches(LETTERS.schema.names) if stored else ())
-        return (letter for letter in letters if (letter.run_id, letter.flow) == (run_id, flow))
+        return letters_in(self.stored(LETTERS), run_id, flow)
 
     def close(self) -> None:
         self._awaited = []

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import pyarrow as pa
+
 from sureflow.checksum import Checksum
 from sureflow.engines.protocol import Dataset
 from sureflow.graph.spine import Spine
@@ -22,6 +24,7 @@ from sureflow.plan.relations import Distinct, Filter, Join, Plan, Project, Scan,
 from sureflow.plan.types import INT64, Schema
 from sureflow.run.cluster.data import ClusterData
 from sureflow.run.cluster.datasets import Numbered, Written, WrittenFile, write_share
+from sureflow.run.handover import handing_over
 from sureflow.run.journal import safe_totals
 from sureflow.run.partition import Job, table_spine
 from sureflow.run.sieve import RECORD_FIELD, carrying, drops_records
@@ -29,7 +32,6 @@ from sureflow.semantics.calls import call
 from sureflow.verification.data import Batches
 from sureflow.verification.expectations import measure_totals
 from sureflow.verification.rules import check_rules, count_rows
-from sureflow.verification.tables import trace_schema, with_hash
 
 _RECORDS, _SHARED, _LANDED = "_sureflow_records", "_sureflow_shared", "_sureflow_landed"
 _NUMBERS = Schema((RECORD_FIELD,))
@@ -138,29 +140,19 @@ def _repeats_records(step: Plan) -> bool:
 def _write(
     table: TargetTable, folder: Path, traces: Path, numbers: Path | None, batches: Batches
 ) -> _Share:
-    names, traced = list(table.schema.names), trace_schema(table.schema, table.key)
-    name, checksum = f"{uuid.uuid4().hex}.arrow", Checksum()
+    name = f"{uuid.uuid4().hex}.arrow"
     trace, landed = traces / name, numbers / name if numbers else None
     with file_errors("write on an executor"), ExitStack() as stack:
-        keep_trace = stack.enter_context(arrow_writer(trace, arrow_schema(traced)))
+        handover = stack.enter_context(handing_over(table, trace, durable=True))
         note = stack.enter_context(arrow_writer(landed, arrow_schema(_NUMBERS))) if landed else None
 
-        def handed_over() -> Batches:
-            nonlocal checksum
-            for numbered in batches:
-                batch = numbered.select(range(len(names))).rename_columns(names)
-                for field in table.schema:
-                    if not field.nullable and batch[field.name].null_count:
-                        raise RefusedError(f"`{table.name}` refuses a NULL in `{field.name}`")
-                hashed, part = with_hash(batch)
-                checksum += part
-                keep_trace(hashed.select(list(traced.names)))
-                if note:
-                    note(numbered.select([len(names)]))
-                yield batch
+        def noted(numbered: pa.RecordBatch) -> pa.RecordBatch:
+            if note:
+                note(numbered.select([len(table.schema)]))
+            return handover.of(numbered)
 
-        files = write_share(folder, table.schema, handed_over(), durable=True)
-    return _Share(files, checksum, trace, landed)
+        files = write_share(folder, table.schema, map(noted, batches), durable=True)
+    return _Share(files, handover.checksum, trace, landed)
 
 
 def _check_constraints(job: Job, data: ClusterData, table: TargetTable, rows: Dataset) -> None:
