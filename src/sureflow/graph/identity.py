@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from sureflow.graph.model import Assertion, Flow, Graph
-from sureflow.plan.fingerprint import digest, fingerprint, rule_fingerprint
+from sureflow.plan.fingerprint import digest, fingerprint, rule_fingerprint, stated
 from sureflow.plan.rules import Rule
 
 
@@ -21,7 +21,7 @@ def _flow(flow: Flow) -> object:
     requires = [(name, _rules(rules)) for name, rules in flow.requires.items()]
     expect = [(expectation.name, expectation.text) for expectation in flow.expect]
     plan = fingerprint(flow.plan)
-    return flow.name, flow.connection, plan, outputs, requires, expect, flow.settings
+    return flow.name, flow.connection, plan, outputs, requires, expect, stated(flow.settings)
 
 
 def _assertion(assertion: Assertion) -> object:

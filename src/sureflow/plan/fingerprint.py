@@ -41,6 +41,12 @@ def rule_fingerprint(rule: Rule) -> str:
     return digest(_spell(rule, lambda column: names.index(column.name), {}))
 
 
+def stated(record: Any) -> dict[str, Any]:
+    """The fields that are not at their default, so that a new one leaves stored digests alone."""
+    values = ((f, getattr(record, f.name)) for f in fields(record) if f.name not in _COSMETIC)
+    return {f.name: v for f, v in values if type(v) is not type(f.default) or v != f.default}
+
+
 def _spell(value: Any, number: Callable[[Column], int], nodes: dict[int, int]) -> str:
     if id(value) in nodes:
         return f"@{nodes[id(value)]}"
@@ -51,6 +57,6 @@ def _spell(value: Any, number: Callable[[Column], int], nodes: dict[int, int]) -
     if isinstance(value, tuple):
         return f"({','.join(_spell(item, number, nodes) for item in value)})"
     if is_dataclass(value):
-        parts = tuple(getattr(value, f.name) for f in fields(value) if f.name not in _COSMETIC)
-        return type(value).__name__ + _spell(parts, number, nodes)
+        parts = (f"{name}={_spell(part, number, nodes)}" for name, part in stated(value).items())
+        return f"{type(value).__name__}({','.join(parts)})"
     return repr(value)
