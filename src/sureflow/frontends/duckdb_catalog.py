@@ -78,6 +78,8 @@ def require_function(name: str, place: Place | None) -> None:
 
 def column_name(sql: str) -> str | None:
     """What DuckDB calls a column that is written as `sql` with no alias. This only parses."""
+    if sql.lower() == "count(*)":  # by far the most common, and DuckDB takes a while to start
+        return "count_star()"
     import duckdb
 
     try:
