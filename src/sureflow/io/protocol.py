@@ -1,4 +1,4 @@
-"""What the runner asks of a place that it reads from or writes to."""
+"""What the runner asks of a place that it reads from or writes to. `abilities` has the rest."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -208,11 +208,7 @@ class PartitionWrite(Protocol):
 
 
 class Publication(Protocol):
-    """The publishing transaction. Leaving the context without `commit` changes nothing.
-
-    If the store has a true attribute `removes_rows`, it also has `remove(table, rows) -> int`,
-    which deletes one stored row for each row of an Arrow table, and counts those that it found.
-    """
+    """The publishing transaction. Leaving the context without `commit` changes nothing."""
 
     def table(self, table: TargetTable) -> Stored | None:
         """The table as this transaction sees it. Read it on this thread, one stream at a time."""

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from sureflow.checksum import Checksum
 from sureflow.engines.protocol import ArrowTable, Dataset
+from sureflow.io.abilities import Logging
 from sureflow.io.changes import Change, NoChange
 from sureflow.io.memory import collected
 from sureflow.io.protocol import Json, Staging
@@ -55,10 +56,10 @@ class KeptInput:
 
     def _logged(self, state: Json) -> Change:
         """Other runs have changed it since its reader last ran."""
-        build, read = self.build, getattr(self.build.store, "changes_since", None)
-        if read is None or build.change is None or len(build.fitted) > 1:
+        build, store = self.build, self.build.store
+        if not isinstance(store, Logging) or build.change is None or len(build.fitted) > 1:
             raise NoChange("it has moved on by more than this run's change")
-        change: Change = read(build.fitted[0].table, state)
+        change = store.changes_since(build.fitted[0].table, state)
         if not self._published:
             change = change.then(build.change)
         if (Checksum.from_json(state) + change.checksum).to_json() != self.position["state"]:

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from sureflow.engines.protocol import ArrowTable, Dataset
 from sureflow.graph.model import Flow
+from sureflow.io.abilities import Resuming, Versioned
 from sureflow.io.changes import Change, NoChange, Tracked, can_look_up, look_up, values_of
 from sureflow.io.cursors import AppendedRows
 from sureflow.io.protocol import Commit, Json
@@ -68,9 +69,8 @@ def change_since(context: Context, name: str, since: Json | None) -> Change:
 
 def last_commit(context: Context, flow: Flow) -> Commit | None:
     store, table = context.graph.targets[flow.connection or ""], context.fitted[flow.name][0].table
-    if quick := getattr(store, "last_commit_of", None):
-        found: Commit | None = quick(table.name)
-        return found
+    if isinstance(store, Versioned):
+        return store.last_commit_of(table.name)
     commits = context.retrying(lambda: store.commits(table.name))
     return commits[-1] if commits else None
 
@@ -84,8 +84,8 @@ def on_record(context: Context) -> list[Json]:
 
 def resume_sources(context: Context) -> None:
     """A source that lives in this process picks up where the sinks say it was."""
-    sources = context.graph.sources
-    hooks = {n: hook for n in sources if (hook := getattr(sources[n].reader, "resume", None))}
+    readers = {name: source.reader for name, source in context.graph.sources.items()}
+    hooks = {name: found.resume for name, found in readers.items() if isinstance(found, Resuming)}
     records = on_record(context) if hooks else []
     for name, resume in hooks.items():
         recorded = [kept["inputs"][name] for kept in records if name in kept["inputs"]]

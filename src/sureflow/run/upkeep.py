@@ -9,6 +9,7 @@ from sureflow.engines.protocol import BATCH_ROWS, ArrowTable, Dataset
 from sureflow.errors import AuditError
 from sureflow.graph.model import Flow
 from sureflow.graph.targets import Fitted
+from sureflow.io.abilities import Located, Moving, Numbering, Removing, identity_of
 from sureflow.io.changes import (
     Change,
     Changed,
@@ -66,7 +67,7 @@ class KeptBuild(FlowBuild):
             staging = super().build()
         if staging is not None:
             self._version = (self.before["version"] if self.before else -1) + (not self.idle)
-            if not self.idle and hasattr(staging, "next_version"):  # a lake numbers its own
+            if not self.idle and isinstance(staging, Numbering):  # a lake numbers its own
                 self._version = staging.next_version(self.fitted[0].table)
             upkeep.rows = self._checksums()[0].rows
             if self.change is None:
@@ -116,8 +117,9 @@ class KeptBuild(FlowBuild):
         return self.upkeep
 
     def landed(self) -> None:
-        if self.upkeep and (describe := getattr(self.store, "describe", None)):
-            self.upkeep.location, self.upkeep.version = describe(self.fitted[0].table.name)
+        if self.upkeep and isinstance(self.store, Located):
+            table = self.fitted[0].table.name
+            self.upkeep.location, self.upkeep.version = self.store.describe(table)
 
     def whole_table(self) -> Dataset:
         return self.context.data(self.flow).spool(
@@ -183,11 +185,12 @@ class KeptBuild(FlowBuild):
         if self.change is None:
             return
         table, wanted = self.fitted[0].table, self.change.deletes.num_rows
-        if not hasattr(publication, "moved"):
+        if not isinstance(publication, Moving):
             self._near_change = self._checksum_near_change(publication.table(table))
         if not wanted:
             return
-        found = publication.remove(table, self.change.deletes)  # type: ignore[attr-defined]
+        assert isinstance(publication, Removing)
+        found = publication.remove(table, self.change.deletes)
         if found != wanted:
             raise AuditError(
                 f"`{table.name}` lacks {wanted - found:,} of the rows that the change deletes",
@@ -201,11 +204,11 @@ class KeptBuild(FlowBuild):
             return  # a replay of dead letters leaves no record
         for fit, expected in zip(self.fitted, self._checksums(), strict=True):
             stored = publication.table(fit.table)
-            identity = getattr(stored, "identity", None)
+            identity = identity_of(stored)
             if stored is None or not (identity or isinstance(stored, Searchable)):
                 continue  # each refresh reads it whole
             found = self.reread(fit, stored)
-            if self.change is not None and self.before and hasattr(publication, "moved"):
+            if self.change is not None and self.before and isinstance(publication, Moving):
                 moved = publication.moved(fit.table)
                 found = moved and self._recorded_before(fit) + moved
             if found is None:
@@ -224,7 +227,7 @@ class KeptBuild(FlowBuild):
         self._read.pop(None, None)
 
     def read_back(self, rows: Dataset) -> ReadBack:
-        known = self._read.get(getattr(rows, "identity", None))
+        known = self._read.get(identity_of(rows))
         return known if isinstance(known, ReadBack) else self.context.read_back(rows)
 
     def reread(self, fit: Fitted, stored: Stored) -> Checksum | None:
@@ -233,7 +236,7 @@ class KeptBuild(FlowBuild):
         if self.idle:
             return self._recorded_before(fit)  # it was found intact a moment ago
         if not isinstance(stored, Searchable):
-            known = self._read.get(getattr(stored, "identity", None))
+            known = self._read.get(identity_of(stored))
             return known if isinstance(known, Checksum) else None
         near = self._checksum_near_change(stored)
         if near is None or self._near_change is None:
