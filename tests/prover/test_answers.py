@@ -404,3 +404,34 @@ def test_a_cast_that_may_round_is_offered_no_bounds():
     (hazard,) = prove(converted(plan, narrower), tables).hazards
     assert hazard.needs == ()
     assert hazard.diagnostic.next_step.startswith("round or cast")
+
+
+@pytest.mark.parametrize(
+    ("item", "claim", "found"),
+    [
+        ("avg((s > 7)::int)", "m <= 0", 1),
+        ("s, lag(1, case when s <= 7 then 1 end, 1) over ()", "s <= 7 and m is not null", None),
+    ],
+)
+def test_approx_does_not_cover_what_a_rounded_sum_decides(item, claim, found):
+    """Ten times 0.7 is 7, and ten of them add up to more."""
+    sql, tables = f"select {item} as m from (select sum(x) as s from t)", {"t": {"x": "!float64"}}
+    assert on_duckdb(sql, tables, {"t": [(0.7,)] * 10})[0][-1] == found
+    requires = {"t": ["min_rows(1)", "max_rows(10)", "x between 0 and 0.7e0"]}
+    proof = proof_of(sql, tables, requires, [f"approx({claim})"], explain=False)
+    assert not proof.verdicts[0].proved
+
+
+def test_a_filter_that_joins_wide_tables_brings_back_nothing_that_was_compacted():
+    tables = {name: {f"c{i}": "!int64" for i in range(200)} for name in "tu"}
+    joined = "select a.c0 from (select c0 from t) a, (select c0 from u) b where a.c0 = b.c0"
+    requires = {"t": ["references(c0, u.c0)"], "u": ["unique(c0)"]}
+    sql = f"with j as ({joined}) select c0 from j where c0 in (from j)"
+    assert proof_of(sql, tables, requires, ["references(c0, u.c0)"]).verdicts[0].proved
+
+
+@pytest.mark.parametrize(("order", "settled"), [("cust", True), ("cust desc", False)])
+def test_rows_that_are_alike_tie_if_two_orders_number_them(order, settled):
+    """Two equal rows may get (1, 1) and (2, 2), or (1, 2) and (2, 1)."""
+    numbers = f"row_number() over (order by cust) a, row_number() over (order by {order}) b"
+    assert shop(f"select {numbers} from (select cust from orders)").deterministic == settled

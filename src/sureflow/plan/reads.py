@@ -43,7 +43,9 @@ class Reads:
                 for column, item in node.measures if isinstance(node, r.Aggregate) else node.items:
                     self.sources[column] += (c for expr in parts_of(item) for c in columns_in(expr))
                     over = item if isinstance(item, Over) else Over(item)
-                    rest = parts_of(replace(over, measure=replace(over.measure, args=())))
+                    call = over.measure
+                    offset = call.args[1:2] if call.function in ("lag", "lead") else ()
+                    rest = parts_of(replace(over, measure=replace(call, args=offset)))
                     self.steering += (c for expr in rest for c in columns_in(expr))
             case r.Distinct():
                 self.deciding += node.columns

@@ -52,7 +52,7 @@ def _error(prover: Prover, facts: Facts, expr: Expr, depth: int = 0) -> float:
             ):
                 values = Scope(source.domains).value(measure.args[0])
                 if values.kind == "int":
-                    return measures.magnitude(values) * 2**-48
+                    return math.inf if inherited else measures.magnitude(values) * 2**-48
                 if (
                     values.nan
                     or (measure.distinct and inherited)

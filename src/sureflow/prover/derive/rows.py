@@ -52,9 +52,11 @@ def filter_rows(context: Context, node: Filter, source: Facts) -> Facts:
         return facts
     facts.lose_rows(node, _first_rows(context, node.source, source, parts))
     whole = {origin.row: origin for origin in _joined_whole(context, node.source, parts, 0)}
-    facts.origins = [
-        whole.get(origin.row, origin) if origin.row else origin for origin in facts.origins
-    ]
+    for index, origin in enumerate(facts.origins):
+        if origin.row and (kept := whole.get(origin.row)) and kept.covered is not None:
+            # The join may have forgotten variables that its sides know.
+            covered = kept.covered.intersection(facts.domains)
+            facts.origins[index] = kept._replace(columns=origin.columns, covered=covered)
     return facts
 
 

@@ -10,6 +10,7 @@ from sureflow.plan.expressions import (
     Column,
     Expr,
     Measure,
+    Over,
     columns_in,
     operands,
     subexpressions,
@@ -211,20 +212,26 @@ def _limit_ties(context: Context, node: r.Limit) -> Iterator[Tie]:
         yield Tie(f"LIMIT {what}", node.place)
 
 
+def _by_row(over: Over) -> bool:
+    """Whether rows that tie in the window's order can get different results."""
+    measure = over.measure
+    counts_rows = over.frame.unit == "rows" and not over.is_whole
+    has_frame = measure.opaque or not MEASURES[measure.function].window_only
+    return (counts_rows and has_frame) or _is_order_sensitive(measure)
+
+
 def _window_ties(context: Context, node: r.Window) -> Iterator[Tie]:
     facts, visible = (
         context.facts[node],
         [context.read[node][0].names[c] for c in node.source.columns],
     )
+    # Rows that are alike may swap places unseen, unless two orders number them each its own way.
+    orders = {(over.partition_by, over.order_by) for over in context.overs[node] if _by_row(over)}
+    visible += facts.identity if len(orders) > 1 else ()
     for over in context.overs[node]:
         measure, placed = over.measure, [*over.partition_by, *(key.expr for key in over.order_by)]
         depends = f"`{measure.function}` depends on the order of"
-        by_rows = (
-            over.frame.unit == "rows"
-            and not over.is_whole
-            and (measure.opaque or not MEASURES[measure.function].window_only)
-        )
-        if (by_rows or _is_order_sensitive(measure)) and not _is_settled(facts, placed, visible):
+        if _by_row(over) and not _is_settled(facts, placed, visible):
             shown = ", ".join(map(text.show, placed))
             yield Tie(f"{depends} rows that tie on ({shown})", measure.place)
         elif _has_own_order(measure) and not _measure_is_settled(facts, measure, over.partition_by):
