@@ -3,6 +3,7 @@
 import pytest
 
 from sureflow.graph import proof_cache
+from sureflow.run.flows import Flows
 
 SOURCES = """
 sources:
@@ -131,3 +132,76 @@ def test_a_cached_proof_is_not_served_once_the_provers_code_has_changed(tmp_path
         (tmp_path / "prover/keys.py").write_text(code)
         stamps.add(proof_cache._code_stamp.__wrapped__())
     assert len(stamps) == 2
+
+
+SUMS = """
+sources:
+  a: {from: a.csv, columns: {g: int32, x: float64}}
+flows:
+  v: {sql: "SELECT g, sum(x) AS s FROM a GROUP BY g"%s}
+  t: {from: v, to: w.t%s}
+  %s
+"""
+
+
+@pytest.mark.parametrize(
+    ("view", "reader", "more", "fused"),
+    [
+        ("", ", where: s > 0", "", True),
+        ("", ", where: g > 0", "u: {from: v, to: w.u}", True),
+        ("", ", where: s > 0", "u: {from: v, to: w.u, where: s <= 0}", False),
+        ("", "", "u: {sql: SELECT t.g FROM t JOIN v ON t.s = v.s, to: w.u}", False),
+        ("", ", ensures: ['references(g, v.g)']", "", True),
+        ("", ", ensures: ['references(s, v.s)']", "", False),
+        (", ensures: [s > 0], on_unproved: check", "", "", False),
+    ],
+)
+def test_a_sum_of_doubles_is_computed_once_where_readers_could_disagree(
+    folder, monkeypatch, view, reader, more, fused
+):
+    """Engines add in any order, so another computation of `v` may have other sums."""
+    computed, real = [], Flows._computed_once
+    monkeypatch.setattr(Flows, "_computed_once", lambda *a: computed.append(1) or real(*a))
+    folder.project(SUMS % (view, reader, more), a="g,x / 1,0.5 / 1,2").run()
+    assert (folder.rows("t"), bool(computed)) == ([(1, 2.5)], not fused)
+
+
+def test_every_record_meets_the_same_rows_of_a_random_subquery(folder):
+    shuffled = (
+        "SELECT id AS partner, row_number() OVER (ORDER BY r) AS place"
+        " FROM (SELECT id, random() AS r FROM a)"
+    )
+    flows = f"""
+      t:
+        sql: SELECT id, partner FROM a JOIN ({shuffled}) ON id = place
+        to: w.t
+        partition_rows: 1
+        ensures: [unique(partner)]"""
+    done = folder.project(SOURCES + flows, a="id,n" + "".join(f" / {i},1" for i in range(1, 13)))
+    assert done.run().rule("unique(partner)")["evidence"] == "proved"
+    assert folder.rows("t", "partner") == [(i,) for i in range(1, 13)]
+
+
+@pytest.mark.parametrize("to", ["", ", to: w.up"])
+def test_a_source_can_be_required_to_refer_to_a_flow(folder, to):
+    rule = "references(n, up.id)"
+    flows = f"""
+      up: {{from: a, where: id < 5{to}}}
+      t: {{from: a, to: w.t, requires: ['{rule}']}}"""
+    done = folder.project(SOURCES + flows, a="id,n / 1,1 / 9,1").run()
+    assert (done.rule(rule)["status"], done.rule(rule)["evidence"]) == ("holds", "data")
+    done = folder.csv("a", "id,n / 1,9 / 9,1").run(expect=9)
+    assert done.rule(rule)["status"] == "broken"
+    assert folder.rows("t") == [(1, 1), (9, 1)]
+
+
+def test_a_cursor_does_not_reach_through_a_view_that_is_computed_whole(folder):
+    text = """
+        sources: {a: {from: a.csv, columns: {id: int32, n: int32}, cursor: id}}
+        flows:
+          v: {sql: "SELECT n AS id, id AS n FROM a WHERE id > 1%s"}
+          t: {from: v, to: w.t, mode: append}"""
+    done = folder.project(text % " AND random() < 2", a="id,n / 1,1 / 2,9").run(expect=3)
+    assert "SF341" in done.out
+    folder.project(text % "").run()
+    assert folder.rows("t") == [(9, 2)]

@@ -2,13 +2,16 @@ import random
 from collections import Counter
 from contextlib import closing
 
+import pyarrow as pa
 import pytest
 
+import sureflow as sf
 from sureflow.engines import open_engine
 from sureflow.engines.protocol import ArrowTable
 from sureflow.frontends.sql import bind_query
 from sureflow.incremental.lookups import Workspace
 from sureflow.incremental.rules import DeltaPlan, DeltaRule
+from sureflow.io import StaticSource
 from sureflow.io.changes import Change, NoChange
 from sureflow.plan.arrow import plan_schema
 from tests.support.lakes import bag, ints, recomputed
@@ -90,3 +93,17 @@ def test_totals_add_up_only_where_the_table_has_them_whole(engine, items, rest, 
 def test_a_plan_with_no_rule_says_why(engine, sql, why):
     with pytest.raises(NoChange, match=why):
         follow(engine, sql, random.Random(0))
+
+
+@pytest.mark.parametrize(
+    ("value", "by_change"),
+    [("x::varchar", False), ("1 / x", False), ("atan2(x, -1)", False), ("x / k", True)],
+)
+def test_a_plan_that_tells_the_two_zeros_apart_is_recomputed(value, by_change):
+    sql = f"SELECT k, {value} AS v FROM a"
+    source = StaticSource(pa.table({"k": [1, 2], "x": [0.0, 1.0]}), name="a")
+    node = sf.transform(semantics="duckdb")(lambda a: sf.sql(sql, a=a))(source)
+    node.refresh()
+    source.replace(a := pa.table({"k": [1, 2], "x": [-0.0, 2.0]}))
+    assert (node.refresh()[node.name].how == "changed") == by_change
+    assert bag(node.to_arrow()) == recomputed(sql, a=a)

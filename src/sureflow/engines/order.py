@@ -23,6 +23,7 @@ from sureflow.plan.traversal import bottom_up, inputs, measures_of, tables, with
 from sureflow.prover.results import Tie
 from sureflow.semantics.calls import measure
 from sureflow.semantics.catalogue import MEASURES
+from sureflow.semantics.properties import rounds
 
 FloatOrder: TypeAlias = OneOf["rows", "any"]
 Order: TypeAlias = tuple[SortKey, ...]
@@ -30,18 +31,12 @@ Order: TypeAlias = tuple[SortKey, ...]
 WIDEST_ORDERED_FRAME = 128
 """Up to so many rows, a moving sum of doubles is added up anew for each row."""
 
-_ROUNDING = ("sum", "avg", "stddev_samp", "stddev_pop", "var_samp", "var_pop")
 _BY_POSITION = ("row_number", "ntile", "lag", "lead")
 
 
 def require_float_order(float_order: object) -> None:
     if float_order not in ("rows", "any"):
         raise UsageError(f"float_order is {float_order!r}", next_step="give 'rows' or 'any'")
-
-
-def rounds(given: Measure) -> bool:
-    """Whether it adds doubles up, so that its last digits depend on the order of the rows."""
-    return not given.opaque and given.function in _ROUNDING and given.args[0].type == t.FLOAT64
 
 
 def rounding_measures(plan: Plan) -> Iterator[Measure]:

@@ -7,7 +7,6 @@ g(k) = k*u / (1 - k*u) and u = 2^-53. Two orders are within twice that of each o
 from dataclasses import replace
 
 from sureflow.engines.equivalence import TOLERANCE_SUFFIX
-from sureflow.engines.order import rounds
 from sureflow.errors import Unsupported
 from sureflow.plan import relations as r
 from sureflow.plan import types as t
@@ -16,6 +15,7 @@ from sureflow.plan.logic import is_null
 from sureflow.plan.relations import Plan
 from sureflow.plan.traversal import bottom_up, expressions, inputs, measures_of, with_inputs
 from sureflow.semantics.calls import call
+from sureflow.semantics.properties import rounds
 
 _ULP = 2.0**-52
 _SLACK = 1 + 2.0**-10

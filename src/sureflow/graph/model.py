@@ -193,6 +193,10 @@ class Graph:
         schemas = {name: source.table.schema for name, source in self.sources.items()}
         return schemas | {out.name: out.schema for flow in self.flows for out in flow.outputs}
 
+    def waits_for_flows(self, table: str, rule: Rule) -> bool:
+        """Whether a rule reads a flow's table, and so can't be validated with the sources."""
+        return table in self.producers or other_table(rule) in self.producers
+
     def lineage(self, names: Iterable[str], *, stop_at_stored: bool = False) -> set[str]:
         """The named tables and all that they rest on."""
         found: set[str] = set()

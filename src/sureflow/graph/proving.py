@@ -8,11 +8,14 @@ from typing import Literal, Protocol
 from sureflow.errors import (
     CompositionError,
     Diagnostic,
+    ProjectError,
     SureflowError,
     VerificationError,
 )
 from sureflow.graph.coverage import covered_columns
 from sureflow.graph.model import ROWS, Flow, Graph, Output
+from sureflow.graph.rounding import readers_may_disagree
+from sureflow.graph.spine import spine_of, through_views
 from sureflow.plan.expressions import Expr, Opaque, columns_in
 from sureflow.plan.relations import Filter, Plan, Project, Scan, scan
 from sureflow.plan.rules import Fresh, References, Rule, Table, Unique, other_columns, other_table
@@ -119,6 +122,8 @@ class GraphProof:
     derived: set[str] = field(default_factory=set)
     """The tables that a flow makes. What is required of those is proved, not validated."""
     flows: dict[str, FlowProof] = field(default_factory=dict)
+    rounded_once: set[str] = field(default_factory=set)
+    """The views whose readers must all get the same sums of doubles."""
     _made_by: dict[str, FlowProof] = field(default_factory=dict)
 
     def errors(self) -> list[SureflowError]:
@@ -126,6 +131,10 @@ class GraphProof:
 
     def warnings(self) -> list[Diagnostic]:
         return [warning for proof in self.flows.values() for warning in proof.warnings()]
+
+    def fuses(self, view: str) -> bool:
+        """Whether each reader may compute a view for itself."""
+        return self.flows[view].deterministic and view not in self.rounded_once
 
     def add(self, flow: Flow) -> FlowProof:
         claims = list(self._links(flow))
@@ -284,7 +293,33 @@ def prove_graph(graph: Graph, prover: Prove = prove, *, explain: bool = True) ->
     proof = GraphProof(known, prover, explain)
     for flow in graph.flows:
         proof.add(flow)
+    claims = (claim for flow in proof.flows.values() for claim in flow.claims)
+    checked = [(claim.table, claim.rule) for claim in claims if claim.handling == "check"]
+    checked += [(t, rule) for f in graph.flows for t, rules in f.inferred.items() for rule in rules]
+    views = (flow for flow in graph.flows if flow.connection is None)
+    proof.rounded_once = {view.name for view in views if readers_may_disagree(graph, view, checked)}
+    _require_cursors_reached(graph, proof)
     return proof
+
+
+def _require_cursors_reached(graph: Graph, proof: GraphProof) -> None:
+    """A view that is computed once is computed whole, so no cursor can pick its records."""
+    loads = [flow for flow in graph.flows if flow.settings.cursor_source]
+    views: dict[str, Plan] = {}
+    for flow in graph.flows if loads else ():
+        if flow.connection is None and proof.fuses(flow.name):
+            views[flow.name] = inline(flow.plan_of(flow.outputs[0]), views)
+    for flow in loads:
+        driver = through_views(spine_of(flow.plan, through_windows=flow.picks_latest), views).driver
+        if isinstance(driver, Scan) and driver.table != flow.settings.cursor_source:
+            raise ProjectError(
+                f"flow `{flow.name}` reads `{flow.settings.cursor_source}` from its cursor,"
+                f" through the view `{driver.table}`, which must be computed whole",
+                code="SF341",
+                place=flow.place,
+                cause="it has a random number, an unknown function, ties or a sum of doubles",
+                next_step=f"move the query of `{driver.table}` into the flow",
+            )
 
 
 def _focused(verdict: Verdict, plan: Plan) -> Verdict:

@@ -18,7 +18,8 @@ from sureflow.plan.relations import (
     Unnest,
     Window,
 )
-from sureflow.plan.traversal import inputs, readers_of
+from sureflow.plan.traversal import expressions, inputs, measures_of, readers_of
+from sureflow.semantics.properties import is_volatile, outer_columns, rounds
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +32,9 @@ class Spine:
     @property
     def splits(self) -> bool:
         """Whether the records can be taken in separate partitions."""
-        return not any(isinstance(step, Window) for step in self.steps)
+        sides = (side for step in self.steps for side in inputs(step)[1:])
+        has_window = any(isinstance(step, Window) for step in self.steps)
+        return not has_window and all(map(_is_steady, sides))
 
 
 def spine_of(plan: Plan, *, through_windows: bool = False) -> Spine:
@@ -56,6 +59,15 @@ def through_views(spine: Spine, views: Mapping[str, Plan]) -> Spine:
         joint = Alias(view, spine.driver.columns, spine.driver.table)
         spine = Spine(below.driver, (*below.steps, joint, *spine.steps))
     return spine
+
+
+def _is_steady(side: Plan) -> bool:
+    """Whether each partition, which computes it anew, finds the same rows in it."""
+    return not any(
+        any(map(is_volatile, expressions(node))) or any(rounds(m) for _, m in measures_of(node))
+        for node, outer in outer_columns(side).items()
+        if not outer
+    )
 
 
 def _by_record(node: Plan, readers: Mapping[Plan, int]) -> bool:

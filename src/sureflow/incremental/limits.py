@@ -3,7 +3,8 @@
 from sureflow.incremental.lookups import group_keys
 from sureflow.io.changes import NoChange
 from sureflow.plan import types as t
-from sureflow.plan.expressions import Column, Expr, Measure
+from sureflow.plan.expressions import Call, Cast, Column, Expr, Measure, columns_in, subexpressions
+from sureflow.plan.reads import Reads
 from sureflow.plan.relations import (
     Aggregate,
     Alias,
@@ -30,6 +31,37 @@ def why_unstable(plan: Plan) -> str | None:
         if any(map(is_volatile, expressions(node))) or any(m.opaque for m in _measures(node)):
             return "its plan has a random number, or a function that sureflow does not know"
     return None
+
+
+def require_one_zero(plan: Plan) -> None:
+    """No change or checksum tells 0.0 from -0.0, so the plan must not either."""
+    exprs = (expr for node in bottom_up(plan) for expr in expressions(node))
+    signed = [arg for expr in exprs for part in subexpressions(expr) for arg in _signed(part)]
+    if not signed:
+        return
+    reads = Reads(plan)
+    behind = reads.behind(column for arg in signed for column in columns_in(arg))
+    if any(_has_float(column.type) for column in behind if column in reads.stored):
+        raise NoChange("its plan can tell 0.0 from -0.0, which a change does not")
+
+
+def _signed(expr: Expr) -> tuple[Expr, ...]:
+    """The operands whose zero's sign can show in the result."""
+    match expr:
+        case Cast() if _has_float(expr.operand.type):
+            as_text = any(part in (t.STRING, t.JSON) for part in t.parts(expr.type))
+            return (expr.operand,) if as_text else ()
+        case Call(function="divide_ieee"):
+            return expr.args[1:]
+        case Call(function="power_ieee" | "array_to_string"):
+            return expr.args[:1]
+        case Call(function="atan2"):
+            return expr.args
+    return ()
+
+
+def _has_float(type_: t.Type) -> bool:
+    return any(isinstance(part, t.Float) for part in t.parts(type_))
 
 
 def is_repeatable(plan: Plan, *, ties: bool) -> bool:

@@ -10,7 +10,7 @@ from sureflow.engines.protocol import Dataset
 from sureflow.errors import AuditError, Diagnostic, EvaluationError, SchemaError
 from sureflow.graph.model import Flow
 from sureflow.graph.targets import Fitted, converted
-from sureflow.incremental.limits import is_repeatable, why_unstable
+from sureflow.incremental.limits import is_repeatable, require_one_zero, why_unstable
 from sureflow.incremental.lookups import Workspace
 from sureflow.incremental.rules import DeltaPlan, DeltaRule
 from sureflow.io.changes import Change, NoChange, Searchable, bounded, checksum_of, table_of
@@ -61,6 +61,8 @@ class ChangeSearch:
             self._require_no_recompute(fit)
         try:
             self.require_stable()
+            if not same:
+                require_one_zero(plan)
             moved = any(change.size for change in changes.values())
             change = self._derive(plan, fit, changes) if moved else Change.none(fit.table.schema)
             upkeep.how = "unchanged" if same else "changed"

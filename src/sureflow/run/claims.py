@@ -14,10 +14,12 @@ from sureflow.verification.results import Evidence, Finding, RuleResult
 from sureflow.verification.rules import check_rules
 
 
-def broken_rule(result: RuleResult, rule: Rule, kind: type[SureflowError]) -> SureflowError:
+def broken_rule(
+    result: RuleResult, rule: Rule, kind: type[SureflowError], spared: str = "nothing was written"
+) -> SureflowError:
     table = result.table or result.subject
     advice = {
-        PreconditionError: f"mend the data of `{table}`, or the rule; nothing was written",
+        PreconditionError: f"mend the data of `{table}`, or the rule; {spared}",
         AuditError: "a proved rule must hold: please report this, with the project",
     }
     return kind(

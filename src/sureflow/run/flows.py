@@ -62,7 +62,7 @@ class Flows:
         for flow in context.graph.flows:
             if flow.connection:
                 self._builds[flow.name].look(standing)
-            elif context.proof.flows[flow.name].deterministic:
+            elif context.proof.fuses(flow.name):
                 context.views[flow.name] = inline(flow.plan_of(flow.outputs[0]), context.views)
 
     def replay(self) -> None:
@@ -134,9 +134,9 @@ class Flows:
         context, (output,) = self._context, flow.outputs
         proof = context.proof.flows[flow.name]
         plan = inline(flow.plan_of(output), context.views)
-        if not self._check_inferred(flow):
+        if not self._check_inputs(flow):
             return False
-        if proof.deterministic:
+        if context.proof.fuses(flow.name):
             context.views[output.name] = plan
         else:
             context.inputs.provide(output.name, partial(self._computed_once, flow, plan))
@@ -161,18 +161,24 @@ class Flows:
                 path.with_suffix(".part").replace(path)
         return ArrowFiles(schema, (path,))
 
-    def _check_inferred(self, flow: Flow) -> bool:
-        """Those on a source were validated. Those on another flow's rows are checked here."""
-        context, holds = self._context, True
-        for name, rules in flow.inferred.items():
-            if name not in context.graph.sources:
-                for rule, finding in zip(
-                    rules, check_rules(context.data(), name, rules), strict=True
-                ):
-                    result = rule_result(name, "requires", rule, finding, "data")
-                    if result.status == "broken":
-                        context.fail(broken_rule(result, rule, PreconditionError), flow.name)
-                        holds = False
+    def _check_inputs(self, flow: Flow) -> bool:
+        """What is inferred of a flow's table, and what compares a source with one."""
+        context, graph, holds, results = self._context, self._context.graph, True, []
+        for name in {**flow.requires, **flow.inferred}:
+            of_source = name in graph.sources
+            wanted = flow.required_of(name) if of_source else flow.inferred.get(name, ())
+            rules = [rule for rule in wanted if graph.waits_for_flows(name, rule)]
+            findings = check_rules(context.checking(), name, rules) if rules else []
+            for rule, finding in zip(rules, findings, strict=True):
+                result = rule_result(flow.name, "requires", rule, finding, "data")
+                result = replace(result, table=name)
+                results += [result] * of_source
+                if result.status == "broken":
+                    spared = f"`{flow.name}` was not built"
+                    context.fail(broken_rule(result, rule, PreconditionError, spared), flow.name)
+                    holds = False
+        if results:
+            context.keep_rules(f"inputs/{flow.name}", results)
         return holds
 
     def _load(self, flow: Flow) -> bool:
@@ -180,7 +186,7 @@ class Flows:
         if self._offer_published(build):
             return True
         with context.timed("build"):
-            staging = build.build() if self._check_inferred(flow) else None
+            staging = build.build() if self._check_inputs(flow) else None
             if staging is None:
                 return False
             publisher = self._publishers[flow.name] = Publisher.checking(build, staging)

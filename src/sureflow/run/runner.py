@@ -286,7 +286,7 @@ class _Run:
         report.rules = kept.get("validate", []) + kept.get("validate assertions", [])
         for name, proof in context.proof.flows.items():
             waiting = [unbuilt(claim, failed=bool(report.problems)) for claim in proof.claims]
-            report.rules += kept.get(f"flow/{name}", waiting)
+            report.rules += kept.get(f"inputs/{name}", []) + kept.get(f"flow/{name}", waiting)
         report.rules += kept.get("verify assertions", [])
         report.assertions = [
             AssertionResult(**stored)

@@ -51,7 +51,8 @@ def check_sources(context: Context, names: Iterable[str]) -> list[RuleResult]:
     }
     for flow in graph.flows:
         for name in (name for name in flow.inputs if name in stated):
-            stated[name] += [(flow.name, rule) for rule in flow.required_of(name)]
+            early = (r for r in flow.required_of(name) if not graph.waits_for_flows(name, r))
+            stated[name] += [(flow.name, rule) for rule in early]
     for name, rules in stated.items():
         stopped = context.options.fail_fast and bool(context.report.problems)
         results += _check_source(context, graph.sources[name], rules, skip=stopped)

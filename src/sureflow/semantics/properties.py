@@ -25,6 +25,7 @@ from sureflow.semantics.catalogue import FUNCTIONS, MEASURES
 
 ROW_COUNT_DIGITS = 19
 """No table has 2^63 rows."""
+_ROUNDING = ("sum", "avg", "stddev_samp", "stddev_pop", "var_samp", "var_pop")
 
 
 def op_may_raise(expr: Expr) -> bool:
@@ -62,6 +63,11 @@ def measure_may_raise(measure: Measure) -> bool:
             return bits == 128 or measure.type == t.INT64
         case _:
             return False
+
+
+def rounds(given: Measure) -> bool:
+    """Whether it adds doubles up, so that its last digits depend on the order of the rows."""
+    return not given.opaque and given.function in _ROUNDING and given.args[0].type == t.FLOAT64
 
 
 def is_volatile(expr: Expr) -> bool:

@@ -10,12 +10,12 @@ from typing import Any
 
 import polars as pl
 
-from sureflow.engines.order import rounds
 from sureflow.engines.polars.expressions import ROW, dtype, name_of, spell
 from sureflow.engines.portable.carriers import carrier
 from sureflow.engines.portable.primitives import Refused
 from sureflow.plan import types as t
 from sureflow.plan.expressions import Column, Expr, Frame, Measure, Over, SortKey
+from sureflow.semantics.properties import rounds
 from sureflow.semantics.records import constant
 
 _PARTITION, _PEER, _PLACE, _INDEX = "partition", "peer", "place", "index"

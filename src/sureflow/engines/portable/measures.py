@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from sureflow.engines.order import rounds
 from sureflow.engines.portable.building import choose, compare, minus, present, whole
 from sureflow.engines.portable.definitions import require_comparable
 from sureflow.engines.portable.primitives import Refused, primitive
@@ -14,6 +13,7 @@ from sureflow.plan.relations import Plan
 from sureflow.plan.types import Value
 from sureflow.semantics.calls import call, cast, literal, measure
 from sureflow.semantics.catalogue import MEASURES
+from sureflow.semantics.properties import rounds
 
 AGGREGATES = (
     *("count", "sum", "min", "max", "bool_and", "bool_or", "bit_and", "bit_or", "bit_xor"),

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from sureflow.engines.order import WIDEST_ORDERED_FRAME, rounds
+from sureflow.engines.order import WIDEST_ORDERED_FRAME
 from sureflow.engines.portable.building import (
     choose,
     minus,
@@ -39,6 +39,7 @@ from sureflow.plan.relations import Plan
 from sureflow.plan.types import Period, Value
 from sureflow.semantics.calls import call, literal, measure
 from sureflow.semantics.catalogue import MEASURES
+from sureflow.semantics.properties import rounds
 from sureflow.semantics.values import DAY
 
 _FOR_GROUPS = ("list", "string_agg", "arg_min", "arg_max", "median", "quantile_cont")
