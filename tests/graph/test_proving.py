@@ -148,6 +148,7 @@ flows:
     ("view", "reader", "more", "fused"),
     [
         ("", ", where: s > 0", "", True),
+        ("", ", join: {b: {from: v, on: s = b.s}}, columns: [g, s]", "", False),
         ("", ", where: g > 0", "u: {from: v, to: w.u}", True),
         ("", ", where: s > 0", "u: {from: v, to: w.u, where: s <= 0}", False),
         ("", "", "u: {sql: SELECT t.g FROM t JOIN v ON t.s = v.s, to: w.u}", False),

@@ -11,7 +11,7 @@ from sureflow.engines.protocol import ArrowTable
 from sureflow.frontends.sql import bind_query
 from sureflow.incremental.lookups import Workspace
 from sureflow.incremental.rules import DeltaPlan, DeltaRule
-from sureflow.io import StaticSource
+from sureflow.io import DuckDBSink, StaticSource
 from sureflow.io.changes import Change, NoChange
 from sureflow.plan.arrow import plan_schema
 from tests.support.lakes import bag, ints, recomputed
@@ -107,3 +107,25 @@ def test_a_plan_that_tells_the_two_zeros_apart_is_recomputed(value, by_change):
     source.replace(a := pa.table({"k": [1, 2], "x": [-0.0, 2.0]}))
     assert (node.refresh()[node.name].how == "changed") == by_change
     assert bag(node.to_arrow()) == recomputed(sql, a=a)
+
+
+def test_a_table_that_was_built_with_ties_is_rebuilt_once_a_key_rules_them_out(tmp_path):
+    """The old rows had no such key, so a change can't tell which of them had won."""
+    sql = """SELECT k, sum(v)::bigint AS v
+        FROM (FROM a QUALIFY row_number() OVER (PARTITION BY k ORDER BY n) = 1) GROUP BY k"""
+    source = StaticSource(ints("k n v", (1, 1, 1), (1, 1, 2)), name="a")
+
+    def refreshed(*requires):
+        def first(a):
+            return sf.sql(sql, a=a)
+
+        contract = sf.transform(
+            requires=["v between 0 and 9", "max_rows(9)", *requires], semantics="duckdb"
+        )
+        node = contract(first)(source).write(DuckDBSink(tmp_path / "w.duckdb", "t"))
+        node.refresh()
+        return bag(node.to_arrow())
+
+    assert refreshed() == {(1, 1): 1}
+    source.apply(deletes=ints("k n v", (1, 1, 1)))
+    assert refreshed("unique(k, n)") == {(1, 2): 1}

@@ -10,9 +10,9 @@ from sureflow.graph.model import Flow, Graph
 from sureflow.graph.spine import spine_of
 from sureflow.plan.expressions import Column
 from sureflow.plan.reads import Reads
-from sureflow.plan.relations import Plan, Scan
+from sureflow.plan.relations import Plan
 from sureflow.plan.rules import Rule, other_columns, other_table, own_columns
-from sureflow.plan.traversal import bottom_up, measures_of, tables
+from sureflow.plan.traversal import bottom_up, inputs, measures_of, tables
 from sureflow.semantics.properties import rounds
 
 
@@ -29,9 +29,9 @@ def readers_may_disagree(graph: Graph, view: Flow, checked: Sequence[tuple[str, 
 
     stated = [rule for flow in readers for rules in flow.requires.values() for rule in rules]
     stated += [rule for flow in readers for output in flow.outputs for rule in output.ensures]
-    # Each partition of another table computes what it looks up anew.
-    drivers = (spine_of(flow.plan).driver for flow in readers)
-    looked_up = any(isinstance(driver, Scan) and driver.table not in fused for driver in drivers)
+    # A lookup is computed apart from the records, and anew for each partition of them.
+    steps = (s for f in readers for s in spine_of(f.plan, through_windows=f.picks_latest).steps)
+    looked_up = any(fused.intersection(tables(side)) for s in steps for side in inputs(s)[1:])
     return (
         (bool(rows) and (looked_up or sum(bool(flow.connection) for flow in readers) > 1))
         or any(varies(table, own_columns(rule)) for table, rule in checked)

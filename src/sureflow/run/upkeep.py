@@ -266,8 +266,10 @@ class KeptBuild(FlowBuild):
         claims = [(rule_fingerprint(c.rule), c.handling == "warn") for c in proof.claims]
         plans = [fingerprint(fused_plan(context, flow, fit)) for fit in self.fitted]
         promised = [str(table.schema) for table in proof.promises.values()]
+        # A key that is required only now says nothing of the rows that the table was built from.
+        ties = ["ties"] * any(each.ties for each in proof.proofs.values())
         settings = flow.settings
-        return digest(plans, claims, promised, settings.partition_by, settings.dead_letters)
+        return digest(plans, claims, promised, settings.partition_by, settings.dead_letters, *ties)
 
     def _stage(self, change: Change) -> Staging:
         """The inserts are one partition of an append."""
