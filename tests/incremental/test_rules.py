@@ -13,7 +13,8 @@ from sureflow.incremental.lookups import Workspace
 from sureflow.incremental.rules import DeltaPlan, DeltaRule
 from sureflow.io import DuckDBSink, StaticSource
 from sureflow.io.changes import Change, NoChange
-from sureflow.plan.arrow import plan_schema
+from sureflow.plan.arrow import plan_schema, to_arrow
+from sureflow.plan.types import INT64, JSON, Field, Schema
 from tests.support.lakes import bag, ints, recomputed
 from tests.support.refreshes import SHAPES, random_plan, random_rows
 
@@ -129,3 +130,14 @@ def test_a_table_that_was_built_with_ties_is_rebuilt_once_a_key_rules_them_out(t
     assert refreshed() == {(1, 1): 1}
     source.apply(deletes=ints("k n v", (1, 1, 1)))
     assert refreshed("unique(k, n)") == {(1, 2): 1}
+
+
+def test_a_group_is_not_looked_up_by_json_that_a_store_has_spelled_anew(engine):
+    schema = Schema((Field("j", JSON), Field("n", INT64)))
+    old, new = (to_arrow([('{"a":1}', 1)] * count, schema) for count in (1, 2))
+    stored = ArrowTable("out", schema, to_arrow([('{"a": 1}', 1)], schema))
+    space = Workspace(engine.execute, lambda name: ArrowTable(name, schema, new))
+    delta = DeltaPlan(space, {"a": Change(old, old[:0])})
+    plan = bind_query("SELECT j, count(*) AS n FROM a GROUP BY j", {"a": schema})
+    change = delta.change(plan, schema, stored, ties=False)
+    assert (change.inserts["n"].to_pylist(), change.deletes["n"].to_pylist()) == ([2], [1])

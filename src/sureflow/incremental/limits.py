@@ -1,6 +1,6 @@
 """Which plans have a change. To take a row away, a plan must give that very row again."""
 
-from sureflow.incremental.lookups import group_keys
+from sureflow.incremental.lookups import group_keys, is_stored_alike
 from sureflow.io.changes import NoChange
 from sureflow.plan import types as t
 from sureflow.plan.expressions import Call, Cast, Column, Expr, Measure, columns_in, subexpressions
@@ -106,7 +106,9 @@ def stored_groups(plan: Plan) -> tuple[Aggregate | Window | Distinct, dict[Expr,
         node = node.source
     if not isinstance(node, Aggregate | Window | Distinct):
         return None
-    keys: dict[Expr, int] = {c: index for c, index in places.items() if c in group_keys(node)}
+    keys: dict[Expr, int] = {
+        c: index for c, index in places.items() if c in group_keys(node) and is_stored_alike(c.type)
+    }
     return (node, keys) if keys else None
 
 

@@ -27,7 +27,7 @@ from sureflow.plan.relations import (
     Window,
 )
 from sureflow.plan.traversal import tables
-from sureflow.plan.types import Field, Schema
+from sureflow.plan.types import JSON, Field, Schema, Type, parts
 from sureflow.semantics.calls import call
 
 Compute = Callable[[Plan, Mapping[str, Dataset]], Iterator[pa.RecordBatch]]
@@ -94,8 +94,8 @@ class Workspace:
             case Alias():
                 return replace(node, source=self._by_position(node.source, node.columns, wanted))
             case UnionAll():
-                parts = (self._by_position(part, node.columns, wanted) for part in node.sources)
-                return replace(node, sources=tuple(parts))
+                sources = (self._by_position(part, node.columns, wanted) for part in node.sources)
+                return replace(node, sources=tuple(sources))
             case Project():
                 made = dict(node.items)
                 below = {e: v for c, v in wanted.items() if isinstance(e := made[c], Column)}
@@ -158,6 +158,11 @@ def join_keys(condition: Expr, first: Plan, second: Plan) -> tuple[list[Expr], l
         if reads(mine, first) and reads(theirs, second) and mine.type == theirs.type
     ]
     return [mine for mine, _ in pairs], [theirs for _, theirs in pairs]
+
+
+def is_stored_alike(type_: Type) -> bool:
+    """Whether a stored key still equals the computed one. A store may spell JSON its own way."""
+    return JSON not in parts(type_)
 
 
 def group_keys(node: Aggregate | Window | Distinct) -> tuple[Expr, ...]:

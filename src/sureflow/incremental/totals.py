@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from sureflow.incremental.lookups import is_stored_alike
 from sureflow.plan import types as t
 from sureflow.plan.expressions import Cast, Column, Expr, Measure
 from sureflow.plan.relations import (
@@ -54,7 +55,10 @@ def totals_of(plan: Plan) -> Totals | None:
         node = node.source
     if not isinstance(node, Aggregate) or not all(column in places for column in node.columns):
         return None
-    same_keys = all(plan.columns[places[key]].type == key.type for key in node.keys)
+    same_keys = all(
+        plan.columns[places[key]].type == key.type and is_stored_alike(key.type)
+        for key in node.keys
+    )
     merges = all(_merges(each) for _, each in node.measures)
     return Totals(plan, node, places) if same_keys and merges else None
 
