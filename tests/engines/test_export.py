@@ -145,7 +145,7 @@ def test_duckdb_sql_keeps_the_order_of_rows():
 
 
 def test_bad_arguments_are_named():
-    with pytest.raises(Unsupported, match="no 'oracle' SQL"):
+    with pytest.raises(UsageError, match="no 'oracle' SQL"):
         to_sql(plan_of("select 1"), "oracle")
     with pytest.raises(Unsupported, match="Snowflake can't compute an interval"):
         to_sql(plan_of("select to_days(k) from t"), "snowflake")

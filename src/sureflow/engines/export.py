@@ -20,7 +20,7 @@ from sureflow.engines.sql.checks import widen_sums
 from sureflow.engines.sql.dialect import Dialect
 from sureflow.engines.sql.writer import Writer, named_tables
 from sureflow.engines.warehouses import postgres, snowflake
-from sureflow.errors import Unsupported, UsageError
+from sureflow.errors import UsageError
 from sureflow.plan import types as t
 from sureflow.plan.relations import Plan
 
@@ -67,7 +67,7 @@ def to_sql(
     require_float_order(float_order)
     name = "postgres" if dialect == "postgresql" else dialect
     if name not in ("duckdb", *TARGETS):
-        raise Unsupported(
+        raise UsageError(
             f"sureflow writes no {dialect!r} SQL",
             next_step=f"choose from: duckdb, {', '.join(TARGETS)}",
         )
