@@ -41,6 +41,9 @@ CASES = [
     t.select(m=_.l.map(lambda x: x + 1), r=(_.a / 3).round(), c=_.a.cases((1, "a"), else_="b")),
     t.agg(s=_.a.std(), l=_.a.collect(order_by="a"), m=_.s.argmax(_.a), n=(_.a > 1).sum()),
     t.select(low=_.s.argmin(_.a).over(group_by="b"), top=_.s.argmax(_.a).over(group_by="b")),
+    t.select(z=_.b.last().over(rows=(None, 0), order_by="a"), c=_.l.contains(_.b.nullif(1))),
+    t.select(f=_.b.first().over(rows=(0, 1), order_by="a")),
+    t.agg(m=ibis.date(2024, 1, _.a.abs()).median()),
     u.distinct().union(u.distinct()).difference(u.filter(_.a > 1)),
     t.order_by(_.a.desc()).filter(_.a < 4).limit(2),
     t.unnest("l", offset="i", keep_empty=True),
@@ -104,6 +107,22 @@ def test_what_is_modelled_runs_on_every_engine_as_in_ibis(expr):
     for engine in engines.ENGINES:
         found = engines.run({"events": EVENTS}, plan, engine)
         assert equivalent().difference(found, expected) is None
+
+
+def test_epoch_seconds_drop_the_fraction():
+    moments = [dt.datetime(year, 1, 1, microsecond=750_000) for year in (1969, 2024)]
+    table = pa.table({"at": moments})
+    expr = (rows := ibis.memtable(table)).select(s=_.at.epoch_seconds())
+    found = oracle.run(bind_ibis(expr, {"rows": rows}), oracle.datasets({"rows": table}))
+    assert [seconds for (seconds,) in found] == list(expr.execute()["s"])
+
+
+def test_a_constant_keeps_its_zone():
+    expr = t.select(at=ibis.timestamp("2024-02-01 05:00:00", timezone="CET"))
+    found = oracle.run(bind_ibis(expr, {"t": t}), DATA)
+    assert found == oracle.rows_of(expr.to_pyarrow().to_batches())
+    with pytest.raises(BindError, match="zone JST"):
+        bind_ibis(t.select(at=ibis.timestamp("2024-02-01", timezone="Asia/Tokyo")), {"t": t})
 
 
 def test_an_interval_is_no_offset_from_a_number():

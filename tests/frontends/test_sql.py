@@ -75,6 +75,10 @@ select count(*) from t group by +1
 (select -a as a from t) order by a + 0 limit 1
 select a from t union all select a from u order by -a limit 1
 select b // 20 as b, date(min(d)::timestamp) as d from t group by all having b // 20 = 0
+select 1 || 2 & 3, 1 << 2 || 3, s || 'y' ^@ 'xy', l @> [1] = l && [3], [1.0] <-> [2.0] < 3 from t
+select interval '3' h, interval '3' hours, interval '1 day' d, interval '1:30' ms
+select list_contains([], null), list_contains(l, nullif(a, 2)), null in l, contains(l, a) from t
+select 5 as k, k + 1, count(*) from t group by k, rollup (b)
 """.strip().splitlines()
 
 
@@ -141,6 +145,13 @@ def test_a_dialect_keeps_its_meaning(dialect, sql, expected):
         ("select * exclude (t.a) from t join u using (a)", "SF106", "t.a", "`a` alone"),
         ("select s like any (select 'x') from t", "SF106", "s like any (select 'x')", "EXISTS"),
         ("select '{}' -> 'a' || s from t", "SF101", "||", "syntax"),
+        ("select '{}' -> 'a' is null", "SF101", "is", "syntax"),
+        (
+            "select 5 k, k + 1 from t group by rollup (k)",
+            "SF106",
+            "group by rollup (k)",
+            "subquery",
+        ),
         ("select -a a from t union select 1 order by -a", "SF106", "-a", "name or number"),
         ('from t where s = "paid"', "SF103", '"paid"', "single quotes"),
         ("drop table t", "SF101", "drop", "syntax"),
@@ -170,7 +181,7 @@ def test_no_part_of_a_clause_is_passed_over(clause):
         ("spark", "round(a / 2)", True),
         ("mysql", "a | 1", True),
         ("postgres", "l || l", True),
-        ("postgres", "t", True),
+        ("bigquery", "t", True),
         ("duckdb", "a & 3 | 4", False),
         ("trino", "to_hex(md5(to_utf8(s)))", True),
         ("bigquery", "to_hex(md5(s))", False),

@@ -64,6 +64,7 @@ _OPERATORS = {
     "not_distinct": "({0} IS NOT DISTINCT FROM {1})",
 }
 OPERATOR_NAMES = frozenset(_OPERATORS)
+_LIST_SEARCHES = ("contains", "list_contains", "array_contains", "list_has", "array_has")
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +76,11 @@ class Builder:
 
     def call(self, name: str, *args: Expr) -> Expr:
         known = calls.try_call(name, *args, semantics=self.semantics, place=self.place)
+        if known and name in _LIST_SEARCHES and isinstance(args[0].type, t.List):
+            items, item = args
+            if not isinstance(item, Literal) or item.value is None:
+                # An empty list does not hold NULL either, where the catalogue's answer is NULL.
+                return all_of([known, self.call("gt", self.call("len", items), calls.literal(0))])
         return known or self.opaque(name, *args)
 
     def opaque(self, name: str, *args: Expr) -> Expr:

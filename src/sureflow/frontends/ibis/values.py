@@ -8,6 +8,7 @@ from typing import Any
 import ibis
 import ibis.expr.operations as ops
 import sqlglot
+from ibis.common.temporal import normalize_timezone
 from sqlglot import exp
 
 from sureflow.errors import BindError
@@ -150,6 +151,8 @@ class Values:
             case ops.DateDiff():
                 days = build.call("subtract", bind(op.left), bind(op.right))
                 return build.call("to_days", build.cast(days, t.INT32))
+            case ops.ExtractEpochSeconds():
+                return build.call("trunc", self._opaque(op))
             case ops.Date():
                 return build.cast(bind(op.arg), t.DATE)
             case ops.TimestampTruncate() | ops.DateTruncate():
@@ -230,6 +233,8 @@ class Values:
             args = [build.cast(args[0], t.INT32)]
         if name in ("stddev", "var", "covar"):
             name += "_samp" if op.how == "sample" else "_pop"
+        if name == "median" and not op.arg.dtype.is_numeric():
+            name, args = "quantile_disc", [*args, calls.literal(0.5)]
         if name == "quantile_cont" and not op.arg.dtype.is_numeric():
             name = "quantile_disc"
         if over and name in ("first", "last") and not (op.include_null and conditions):
@@ -237,7 +242,8 @@ class Values:
                 raise unsupported(op, " with an order of its own inside a window")
             value = build.case([(conditions[0], args[0])]) if conditions else args[0]
             picked = build.measure(f"{name}_value", value, over=True)
-            return replace(picked, ignore_nulls=not op.include_null)
+            # In a window Ibis writes FIRST_VALUE or LAST_VALUE, whatever `include_null` says.
+            return replace(picked, ignore_nulls=bool(conditions))
         if given.get("include_null") is False:
             conditions.append(logic.is_not_null(args[0]))
         return replace(
@@ -301,5 +307,10 @@ def _literal(op: Any) -> Expr:
         return Literal(Period(*(part * op.value for part in unit)), t.INTERVAL)
     if op.dtype.is_decimal() and op.dtype.precision is None:
         return calls.literal(op.value)
-    value = dict(op.value) if op.dtype.is_struct() else op.value
+    value: Any = dict(op.value) if op.dtype.is_struct() else op.value
+    if op.dtype.is_timestamp() and op.dtype.timezone and value.tzinfo is None:
+        # `ibis.timestamp` keeps only a zone's short name, which may stand for several.
+        if (zone := normalize_timezone(op.dtype.timezone)) is None:
+            raise unsupported(op, f" in the zone {op.dtype.timezone}: give the moment in UTC")
+        value = value.replace(tzinfo=zone)
     return calls.literal(value, plan_type(op.dtype))

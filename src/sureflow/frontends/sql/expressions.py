@@ -11,6 +11,7 @@ from sureflow.frontends.sql import (
     lenient,
     literals,
     names,
+    postgres,
     predicates,
     type_names,
 )
@@ -39,13 +40,22 @@ _REFUSED = exp.Collate | exp.PropertyEQ | exp.Kwarg | exp.Operator | exp.Explode
 
 
 def read_expression(node: Node, cx: Context) -> Expr:
-    return lenient.value(node, cx, _read) if cx.binder.lenient else _read(node, cx)
+    value = lenient.value(node, cx, _read) if cx.binder.lenient else _read(node, cx)
+    return postgres.retyped(node, value, cx) if cx.dialect.name == "postgres" else value
+
+
+def _corrected(node: Node, cx: Context) -> Expr | None:
+    runs_postgres = cx.dialect.name == "postgres" and not cx.binder.lenient
+    return postgres.computed(node, cx) if runs_postgres else None
 
 
 def _read(node: Node, cx: Context) -> Expr:
     cx.binder.spend(1, node)
     if known := _READERS.get(type(node)):
         cx.source.only(node, "this", *known[1])
+    if type(node) not in _ARITHMETIC and (corrected := _corrected(node, cx)):
+        return cx.binder.sizes.check(corrected)
+    if known:
         return cx.binder.sizes.check(known[0](node, cx))
     if node is None:
         raise BindError("an expression is missing", code="SF101", place=cx.source.text.place())
@@ -99,7 +109,7 @@ def _arithmetic(node: Node, cx: Context) -> Expr:
             value = build.call(name, value, operand)
         else:
             modelled = foreign.arithmetic(name, value, operand, build, cx.dialect)
-            value = cx.bound[id(step)] = modelled or opaque(step, cx)
+            value = cx.bound[id(step)] = modelled or _corrected(step, cx) or opaque(step, cx)
     return value
 
 
@@ -154,6 +164,10 @@ def _case(node: Node, cx: Context) -> Expr:
 def _cast(node: Node, cx: Context) -> Expr:
     build, written = cx.at(node), node.args["to"]
     to, value = type_names.read_type(written, cx.source), cx.bind(node.this)
+    is_moment = isinstance(to, t.Time | t.Timestamp) and not cx.binder.lenient
+    if is_moment and any(digits < 6 for digits in type_names.parameters(written, cx.source)):
+        advice = "leave the precision out, and use date_trunc"
+        raise cx.source.unsupported("a cast that drops digits of a second", node, advice)
     trying = isinstance(node, exp.TryCast)
     if trying and (cx.dialect.casts_raise or cx.dialect.plain_text) and not cx.dialect.native:
         # sqlglot reads Spark's CAST as TRY_CAST, which it was before ANSI mode.

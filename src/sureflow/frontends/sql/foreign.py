@@ -4,6 +4,7 @@ Each function here gives None where we do not, and the value is then opaque.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from sqlglot import exp
 
@@ -52,7 +53,7 @@ def arithmetic(name: str, a: Expr, b: Expr, build: Builder, dialect: Dialect) ->
     if dialect.null_on_zero_divisor:
         b = build.call("nullif", b, _ZERO)
     # Nearly every other dialect raises on a zero divisor, whatever the semantics asked for.
-    build = Builder("reference", build.place)
+    build = replace(build, semantics="reference")
     if name != "divide":
         return build.call(name, a, b) if whole else None
     if whole and dialect.integer_division == "truncates":
@@ -91,7 +92,7 @@ def cast(value: Expr, to: Type, build: Builder, dialect: Dialect) -> Expr | None
     alike = (
         (isinstance(source, t.Integer | t.Decimal) and isinstance(to, _NUMBERS))
         or (isinstance(source, t.Float) and isinstance(to, t.Float))
-        or (isinstance(source, t.Integer | t.Uuid) and to == t.STRING)
+        or ((prints_alike(value) or source == t.UUID) and to == t.STRING)
         or (source == t.DATE and to == t.STRING and dialect.plain_text)
         or ({source, to} == {t.DATE, t.TIMESTAMP})
         or (source == t.BOOLEAN and isinstance(to, t.Integer))
@@ -181,7 +182,8 @@ def date_part(part: str, value: Expr, build: Builder) -> Expr | None:
 
 
 def prints_alike(value: Expr) -> bool:
-    return isinstance(value.type, t.String | t.Integer | t.Null)
+    is_whole = isinstance(value.type, t.Decimal) and value.type.scale == 0
+    return is_whole or isinstance(value.type, t.String | t.Integer | t.Null)
 
 
 def is_hex_digest(node: Node) -> bool:

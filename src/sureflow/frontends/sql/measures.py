@@ -156,6 +156,8 @@ def _measure(call: _Written, node: Node, cx: Context) -> Measure:
         raise cx.source.unsupported(f"this clause of `{name}`", node)
     if name == "count" and call.distinct and len(args) > 1 and not cx.dialect.native:
         args = [build.strictly(build.struct((f"v{i}", a) for i, a in enumerate(args)), args)]
+    if name in ("lag", "lead") and len(args) == 3 and cx.dialect.name == "postgres":
+        args[0], args[2] = build.unify([args[0], args[2]])
     measure = build.measure(name, *args, over=call.window is not None)
     condition = cx.condition(call.filter) if call.filter else None
     if measure.filter is not None:

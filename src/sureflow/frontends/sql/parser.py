@@ -14,6 +14,7 @@ from sureflow.errors import BindError, Place
 from sureflow.errors.diagnostic import UserText
 from sureflow.frontends import limits
 from sureflow.frontends.sql.dialects import READ_AS_WRITTEN, Dialect
+from sureflow.frontends.sql.operators import over_a_sum, with_duckdb_levels
 
 Node: TypeAlias = Any
 """A node of sqlglot's tree, whose arguments have no static types."""
@@ -21,6 +22,12 @@ Text: TypeAlias = str | UserText
 
 _SPAN = "sureflow_span"
 _OWN_SYNTAX = {"CAST", "TRY_CAST", "EXTRACT", "POSITION", "SUBSTRING", "TRIM", "OVERLAY"}
+_WITH_PATTERNS = {"to_char", "to_date", "to_timestamp"}
+_UNIT_KEYWORDS = {
+    "duckdb": "(year|quarter|month|week|day|hour|minute|(milli|micro)?second|decade)s?"
+    "|century|centuries|millennium|millennia",
+    "postgres": "year|month|day|hour|minute|second",
+}
 _TAKES_LAMBDA = re.compile(r"((list|array)_)?(transform|apply|filter|reduce)|columns", re.I)
 _UNREADABLE = re.compile("[\0\ud800-\udfff]")
 _OPENING = (TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE)
@@ -186,47 +193,26 @@ def _spanning(method: Callable[..., Node]) -> Callable[..., Node]:
     return parse
 
 
-def _as_call(name: str) -> Callable[..., Node]:
-    return lambda self, *args: self.expression(exp.Anonymous(this=name, expressions=list(args)))
-
-
-def _json_arrow(parser: Any, document: Node, path: Node) -> Node:
-    if parser._match(TokenType.DPIPE, advance=False):
-        # DuckDB takes all that follows for the path, which is seldom meant.
-        parser.raise_error("Expected brackets that show whether `->` or `||` comes first")
-    return _as_call("json_extract")(parser, document, path)
-
-
-def _over_a_sum(kind: type[exp.Expr]) -> Callable[..., Node]:
-    """For a prefix operator that binds loosely: `~a + 1` is `~(a + 1)`."""
-    return lambda self: self.expression(kind(this=self._parse_term()))
-
-
 @functools.cache
 def _parser_class(dialect: Dialect) -> Any:
     base: Any = dialect.grammar.parser_class
+    if dialect.native:
+        base = with_duckdb_levels(base)
+    as_written = READ_AS_WRITTEN | (_WITH_PATTERNS if dialect.name == "postgres" else set())
 
     def kept(table: dict[str, Any], native_keeps: set[str]) -> dict[str, Any]:
         if dialect.native:
             return {name: rule for name, rule in table.items() if name in native_keeps}
-        return {name: rule for name, rule in table.items() if name.lower() not in READ_AS_WRITTEN}
+        return {name: rule for name, rule in table.items() if name.lower() not in as_written}
 
     class Parser(base):  # type: ignore[misc]
         FUNCTIONS = kept(base.FUNCTIONS, set())
         FUNCTION_PARSERS = kept(base.FUNCTION_PARSERS, _OWN_SYNTAX)
         if dialect.native:
             EXTRACT_FUNCTIONS: dict[str, Any] = {}
-            JSON_OPERATORS = {
-                TokenType.ARROW: _json_arrow,
-                TokenType.DARROW: _as_call("json_extract_string"),
-            }
-            NO_PAREN_FUNCTION_PARSERS = {
-                **base.NO_PAREN_FUNCTION_PARSERS,
-                "@": _over_a_sum(exp.Abs),
-            }
         if dialect.name in ("duckdb", "postgres"):
             tilde = dialect.grammar.tokenize("~")[0].token_type
-            UNARY_PARSERS = {**base.UNARY_PARSERS, tilde: _over_a_sum(exp.BitwiseNot)}
+            UNARY_PARSERS = {**base.UNARY_PARSERS, tilde: over_a_sum(exp.BitwiseNot)}
 
         def expression(self, node: Node, token: Any = None, comments: Any = None) -> Node:
             last = token or self._prev
@@ -255,6 +241,14 @@ def _parser_class(dialect: Dialect) -> Any:
             if dialect.native and self._match(TokenType.L_BRACKET, advance=False):
                 return self.expression(exp.In(this=this, field=self._parse_column()))
             return super()._parse_in(this, alias)
+
+        def _parse_interval_span(self, this: Node, parse_function_unit: bool = True) -> Node:
+            # In `interval '3' h`, the `h` names a column of three seconds.
+            units = _UNIT_KEYWORDS.get(dialect.name)
+            is_count = this.is_string and not re.search("[a-z]", this.name, re.I)
+            if units and is_count and not re.fullmatch(units, self._curr.text, re.I):
+                return self.expression(exp.Interval(this=this))
+            return super()._parse_interval_span(this, parse_function_unit)
 
         def _parse_query_statement(self) -> Node:
             # sqlglot would keep any other statement as a raw command, and log it.

@@ -167,9 +167,11 @@ def _any(left: Node, name: str, right: Node, node: Node, cx: Context) -> Expr:
     if value != column:
         plan = Project(plan, ((Column.new(column.name, value.type), value),))
     part = Subquery("any", plan, reads, operand, name, build.place)
-    result = cx.defer(part, "any", t.BOOLEAN, node)
+    result: Expr = cx.defer(part, "any", t.BOOLEAN, node)
     if not cx.dialect.native and not isinstance(right, exp.Query | exp.Values):
         alike = False  # Over a NULL list DuckDB gives FALSE, and PostgreSQL gives NULL.
+        if cx.dialect.name == "postgres":
+            result = build.strictly(result, [cx.bind(right)])
     return result if alike else veiled(result, "in")
 
 

@@ -34,26 +34,31 @@ def read_query(node: Node, cx: Context) -> Plan:
         plan = sources.read_values(node, cx)
     else:
         cx.source.only(node, "this", "alias", "with_", *_ENDINGS)
-        if cx.dialect.name in ("duckdb", "postgres") and _orders_its_select(node):
-            return limited(_read_with_order(node.this, node.args["order"], cx), node, cx)
+        if endings := _endings_inside(node, cx):
+            return _read_with(node.this, endings, cx)
         plan = read_query(node.this, cx)
     if order := node.args.get("order"):
         plan = _sorted(plan, order, cx)
     return limited(plan, node, cx)
 
 
-def _orders_its_select(node: Node) -> bool:
-    """In `(SELECT ...) ORDER BY ...`, the brackets change nothing."""
-    is_select = isinstance(node.this, exp.Select)
-    return is_select and bool(node.args.get("order")) and not any(map(node.this.args.get, _ENDINGS))
+def _endings_inside(node: Node, cx: Context) -> dict[str, Node]:
+    """The clauses after `(SELECT ...)` that are read as if there were no brackets."""
+    inner, own = node.this, {key: node.args[key] for key in _ENDINGS if node.args.get(key)}
+    if cx.dialect.name == "postgres" and isinstance(inner, exp.Query | exp.Values):
+        for key in filter(inner.args.get, own):
+            raise cx.source.error("SF101", f"this query has two {key.upper()} clauses", own[key])
+        return own
+    is_open = isinstance(inner, exp.Select) and not any(map(inner.args.get, _ENDINGS))
+    return own if cx.dialect.native and is_open and "order" in own else {}
 
 
-def _read_with_order(select: Node, order: Node, cx: Context) -> Plan:
-    select.args["order"] = order
+def _read_with(query: Node, endings: dict[str, Node], cx: Context) -> Plan:
+    query.args.update(endings)
     try:
-        return read_query(select, cx)
+        return read_query(query, cx)
     finally:
-        del select.args["order"]
+        query.args.update(dict.fromkeys(endings))
 
 
 def _sorted(plan: Plan, order: Node, cx: Context) -> Plan:
@@ -174,6 +179,11 @@ def _aligned(plans: Sequence[Plan], by_name: bool, step: Node, cx: Context) -> l
     if any(column.name == OTHER_COLUMNS for plan in plans for column in plan.columns):
         raise cx.source.unsupported(f"{step.key.upper()} of tables with unknown columns", step)
     build, common = cx.at(step.expression), _common_or_unknown if cx.binder.lenient else _common
+    if not cx.dialect.native and not cx.binder.lenient:
+        for number, values in enumerate(zip(*rows, strict=True), 1):
+            if _mixes_text(values):
+                what = f"{step.key.upper()} of text and another type, in column {number},"
+                raise cx.source.unsupported(what, step.expression, "cast both to one type")
     columns = [common(values, build) for values in zip(*rows, strict=True)]
     return [
         project(plan, zip(names, values, strict=True))
@@ -190,10 +200,14 @@ def _common(values: Sequence[Expr], build: Builder) -> Sequence[Expr]:
     return build.unify(values)
 
 
-def _common_or_unknown(values: Sequence[Expr], build: Builder) -> Sequence[Expr]:
-    # Text beside another type is converted, by each warehouse in its own way.
+def _mixes_text(values: Sequence[Expr]) -> bool:
+    """Text beside another type is converted, by each dialect in its own way."""
     types = {value.type for value in values} - {t.NULL}
-    if t.STRING not in types or len(types) == 1:
+    return t.STRING in types and len(types) > 1
+
+
+def _common_or_unknown(values: Sequence[Expr], build: Builder) -> Sequence[Expr]:
+    if not _mixes_text(values):
         with suppress(BindError):
             return _common(values, build)
     return [forgotten(value) for value in values]

@@ -11,6 +11,7 @@ from sureflow.frontends.builders import Builder
 from sureflow.frontends.deferred import Computed, Deferred, Part
 from sureflow.frontends.sql.dialects import Dialect
 from sureflow.frontends.sql.parser import Node, Source
+from sureflow.frontends.sql.postgres_numbers import PostgresBuilder
 from sureflow.frontends.unknowns import is_unmodelled
 from sureflow.plan.expressions import Call, Column, Expr, Opaque, subexpressions
 from sureflow.plan.relations import Columns, Plan
@@ -142,7 +143,8 @@ class Context:
         return value if value.type == BOOLEAN else self.at(node).cast(value, BOOLEAN)
 
     def at(self, node: Node) -> Builder:
-        return Builder(self.binder.semantics, self.source.place(node))
+        kind = PostgresBuilder if self.dialect.name == "postgres" else Builder
+        return kind(self.binder.semantics, self.source.place(node))
 
     def within(self, scope: Scope) -> "Context":
         """A fresh context for another part of the same query."""

@@ -124,6 +124,18 @@ class _Select:
                 raise limits.too_large("columns", limits.MAX_COLUMNS, cx.source.place(node))
         if not self.items:
             raise cx.source.error("SF101", "the query selects no column", self.node)
+        if cx.dialect.name == "postgres":
+            self._refuse_case_twins()
+
+    def _refuse_case_twins(self) -> None:
+        """There `"Name"` and `name` are two columns, and a plan could not tell them apart."""
+        seen: dict[str, str] = {}
+        for item in self.items:
+            is_folded = isinstance(item.node, exp.Alias) and not item.node.args["alias"].quoted
+            name = item.name.lower() if is_folded else item.name
+            if seen.setdefault(name.lower(), name) != name:
+                what = "a name that differs from another only in case"
+                raise self.cx.source.unsupported(what, item.node, "rename one of the columns")
 
     def _unnested_struct(self, node: Node) -> list[tuple[str, Expr]] | None:
         node = node.unalias()
@@ -184,6 +196,11 @@ class _Select:
             sets = key_sets(group, self._key, self.cx)
         keys = list({key for keys in sets for key in keys})
         forbid(self.cx, keys, "GROUP BY", Measure, Grouping, Over, Element)
+        # DuckDB pads every other use of such a constant too, and ours are already folded.
+        constants = [key for key in keys if isinstance(key, Literal) and self.cx.dialect.native]
+        if any(key not in each for key in constants for each in sets):
+            what = "a constant as a key that a grouping set leaves out"
+            raise self.cx.source.unsupported(what, group, "select the constant in a subquery")
         self.cx.binder.spend(len(sets) * len(self.rows.columns), group)
         return sets
 
