@@ -235,3 +235,34 @@ def test_a_secret_is_masked_and_its_record_is_not_replayed(folder, monkeypatch):
     assert folder.rows("t") == [(1, "ok")]
     kept = b"".join(p.read_bytes() for p in folder.path.glob(".sureflow/**/*") if p.is_file())
     assert "tulip" not in f"{letters(folder)}{done.out}{done.err}" and b"tulip" not in kept
+
+
+@pytest.mark.parametrize(("cursor", "mode"), [("", "replace"), (", cursor: k", "append")])
+def test_no_record_is_replayed_into_a_table_that_was_replaced_since(folder, cursor, mode):
+    text = f"""
+    sources: {{a: {{from: a.csv, columns: {{v: int64}}{cursor}}}}}
+    flows: {{out: {{from: a, to: w.out, mode: {mode}, on_error: dead_letter}}}}
+    """
+    folder.project(text, a="k,v / 1,1 / 2,x").run()
+    (first,) = folder.sureflow("runs").json["runs"]
+    folder.csv("a", "k,v / 1,1 / 2,2").run("--full-refresh")
+    folder.sql("""UPDATE _sureflow_dlq SET record = '{"k": 2, "v": 2}'""")
+    assert "SF802" in folder.sureflow("retry", "--dead-letters", "--run", first["id"], expect=8).err
+    assert folder.rows("out") == [(1, 1), (2, 2)]
+
+
+@pytest.mark.parametrize(
+    ("type_", "fits", "other"),
+    [
+        ("TIMESTAMP_S", '"2024-01-01 10:00:00"', '"2024-01-01 10:00:00.6"'),
+        ("TIMESTAMP_MS[]", '["2024-01-01 10:00:00.6"]', '["2024-01-01 10:00:00.6006"]'),
+        ("TIMESTAMP_NS", '"2024-01-01 10:00:00"', '"9999-01-01 10:00:00"'),
+        ("ENUM('a')[]", '["a"]', '["b"]'),
+        ("BIGINT[2]", "[1, 2]", "[1]"),
+    ],
+)
+def test_duckdb_rounds_no_value_to_fit_a_narrower_column(folder, type_, fits, other):
+    folder.sql(f"CREATE TABLE out (k BIGINT, v {type_})")
+    folder.write("a.jsonl", f'{{"k": 1, "v": {fits}}}\n{{"k": 2, "v": {other}}}\n{{"k": 3}}\n')
+    folder.project("flows: {out: {from: a.jsonl, to: w.out, on_error: dead_letter}}").run()
+    assert (folder.rows("out", "k"), len(folder.rows("_sureflow_dlq"))) == ([(1,), (3,)], 1)

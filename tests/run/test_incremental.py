@@ -289,3 +289,42 @@ def test_a_file_that_is_read_in_another_way_has_changed(folder):
     assert "only the change was read back" in folder.report()
     folder.project(text % "y").run()
     assert folder.rows("out") == [(1, "x"), (2, None)]
+
+
+APPEND = CURSOR % ("a.csv", "", "append")
+
+
+@pytest.mark.parametrize(
+    "change", [("{out:", "{renamed:"), ("w.out", "w.OUT"), ("w.out", "w.main.out")]
+)
+def test_a_cursor_outlives_another_name_for_its_flow_or_table(folder, change):
+    folder.project(APPEND, a="k,at / 1,5 / 2,6").run()
+    done = folder.project(APPEND.replace(*change), a="k,at / 1,5 / 2,6 / 3,7").run()
+    assert (codes(done), folder.rows("out", "k")) == ([], [(1,), (2,), (3,)])
+
+
+def test_another_flow_into_the_table_has_a_cursor_of_its_own(folder):
+    folder.project(APPEND, a="k,at / 1,5").run()
+    done = folder.project(APPEND.replace("{out:", "{other:"), a="k,at / 2,1").run()
+    assert (codes(done), folder.rows("out", "k")) == (["SF616"], [(1,), (2,)])
+
+
+@pytest.mark.parametrize(
+    "lines", ["k,at / 1,5 / 2,6", "k,at,v / 1,5,1 / 2,6,x", "k,at,v / 1,5,1 / 2,x,1"]
+)
+def test_a_changed_source_is_not_appended_twice(folder, lines):
+    text = CURSOR % ("a.csv", "", "append, columns: [k]")
+    folder.project(text, a="k,at,v / 1,5,1").run()
+    assert codes(folder.csv("a", lines).run(expect=5), "problems") == ["SF615"]
+    folder.csv("a", "K,AT,V,more / 1,5,1.0,a / 2,5,1.5,a").run()
+    assert folder.rows("out") == [(1,), (2,)]
+
+
+def test_a_changed_parameter_and_an_emptied_table_are_pointed_out(folder):
+    text = "params: {k: 1}" + CURSOR % ("a.csv", "", "append, where: k = $k")
+    assert codes(folder.project(text, a="k,at / 2,5 / 1,6").run()) == []
+    assert codes(folder.run()) == []
+    assert "parameter of it has changed" in folder.run("--param", "k=2").err
+    assert codes(folder.run("--param", "k=2", "--full-refresh")) == []
+    folder.sql("DELETE FROM out")
+    assert "`out` is empty" in folder.run("--param", "k=2").err

@@ -93,7 +93,9 @@ class NewRecords(SpooledRecords):
         )
         self.after: Json = {"format": CURSOR_FORMAT, "column": column}
         self.after |= {"greatest": json_value(greatest), "start": json_value(start)}
-        self.seen_in_source = self.late = 0
+        self.seen_in_source = self.late = self.recognized = 0
+        self.in_doubt = 0
+        """Records that are like no loaded one, and yet no newer, while a loaded one is missing."""
         self._digest = hashlib.sha256(json.dumps(before).encode())
         super().__init__(name, inner.table, self._sifted(), work)
         # Pieces go by position, so a resume keeps them only for the same records in their order.
@@ -108,11 +110,15 @@ class NewRecords(SpooledRecords):
 
     def _sifted(self) -> Iterator[pa.RecordBatch | BadRecord]:
         before, names = self._before or {}, list(self._inner.table.schema.names)
-        known = [name for name in before.get("columns", names) if name in names]
+        spelled = {name.casefold(): name for name in names} | {name: name for name in names}
+        earlier = (
+            spelled.get(n) or spelled.get(n.casefold()) for n in before.get("columns", names)
+        )
+        known = [name for name in earlier if name]
         seen, bad_seen = _unpacked(before.get("seen", "")), Counter[str](before.get("bad", ()))
         window: list[Lanes] = []
         bad: list[str] = []
-        readable, below_then, below_now = 0, self._skipped, self._skipped
+        readable, not_newer, below_then, below_now = 0, 0, self._skipped, self._skipped
         for item in self._inner.read(None, names):
             if isinstance(item, BadRecord):
                 bad.append(hashlib.sha256(json.dumps(item.record).encode()).hexdigest()[:24])
@@ -131,19 +137,59 @@ class NewRecords(SpooledRecords):
             old, found = pair_off(identities(batch.select(known)), seen)
             seen = seen[:, ~found]
             self._digest.update(identities(new := batch.filter(~old)).T.tobytes())
+            self.recognized += batch.num_rows - new.num_rows
+            not_newer += self._up_to(new, before.get("greatest"))
             yield new
+        self.in_doubt = min(not_newer, seen.shape[1])
         same = before.get("start") == self.after["start"] and before.get("columns") == names
         if same and self._appends:
             window.append(seen)  # their file may come back; an upsert must then load them again
         self.seen_in_source = self._skipped + readable + len(bad)
         self.late = max(0, below_then - before.get("below", 0))
         self.after |= {"columns": names, "seen": _packed(window), "bad": bad, "below": below_now}
+        self.after["kinds"] = [_kind(field.type) for field in self._inner.table.schema]
+
+    def _up_to(self, batch: pa.RecordBatch, greatest: object) -> int:
+        values = batch[self._column]
+        if greatest is None:
+            return int(values.null_count)
+        return len(values) - len(values.filter(pc.greater(values, _scalar(greatest, self._type))))
 
     def _from(self, batch: pa.RecordBatch, start: object) -> pa.RecordBatch:
         if start is None:
             return batch
         inside = pc.greater_equal(batch[self._column], _scalar(start, self._type))
         return batch.filter(inside.fill_null(True))
+
+
+def hashed_otherwise(before: Json, schema: t.Schema) -> list[str]:
+    """The columns on record that are gone, or whose values no longer hash as they did."""
+    now = {(field.name.casefold(), _kind(field.type)) for field in schema}
+    then = zip(before["columns"], before["kinds"], strict=True)
+    return [name for name, kind in then if (name.casefold(), kind) not in now]
+
+
+def can_go_on(before: Json, type_: t.Type) -> bool:
+    """Whether the cursor on record is a value of this type, in the same order as before."""
+    if before["greatest"] is None:
+        return True
+    try:
+        for stored in (before["greatest"], before["start"]):
+            value_from_json(stored, type_)
+    except ValueError:
+        return False
+    kind = before["kinds"][before["columns"].index(before["column"])]
+    return bool(kind == _kind(t.STRING)) == (type_ == t.STRING)
+
+
+def _kind(type_: t.Type) -> str:
+    match type_:
+        case t.Integer() | t.Decimal():
+            return "number"
+        case t.Float():
+            return "float"
+        case _:
+            return str(type_)
 
 
 def _window(whole: Pinned, cursor: Cursor, before: Json | None) -> Pinned:

@@ -1,5 +1,6 @@
 """Building a flow that appends or upserts the records past its source's cursor."""
 
+from contextlib import suppress
 from functools import cached_property
 
 from sureflow.errors import (
@@ -12,14 +13,16 @@ from sureflow.errors import (
 )
 from sureflow.graph.targets import Fitted, converted
 from sureflow.incremental.limits import why_unstable
-from sureflow.io.cursors import NewRecords
+from sureflow.io.cursors import NewRecords, can_go_on, hashed_otherwise
 from sureflow.io.protocol import Json, Pinned, Publication
 from sureflow.io.sql_text import quoted_list
 from sureflow.plan.display import show_records
+from sureflow.plan.fingerprint import digest, fingerprint
 from sureflow.plan.traversal import inline
 from sureflow.run.build import FlowBuild
 from sureflow.run.inputs import short_read
 from sureflow.run.tracking import last_commit
+from sureflow.run.validation import filled_table
 from sureflow.verification.data import Data
 from sureflow.verification.rules import count_rows
 
@@ -38,30 +41,97 @@ class CursorBuild(FlowBuild):
     @cached_property
     def _new(self) -> NewRecords:
         context, name = self.context, self._source
-        cursor, pinned = context.graph.sources[name].cursor, context.inputs.pinned(name)
-        assert cursor is not None
-        before = self._before
-        if before and before["column"] != cursor.column:
-            raise SchemaError(
-                f"flow `{self.flow.name}` has loaded by `{before['column']}`,"
-                f" and the cursor of `{name}` is now `{cursor.column}`",
-                code="SF615",
-                next_step="undo the change, or load everything again with `--full-refresh`",
-            )
-        appends = self.flow.settings.mode != "upsert"
-        new = NewRecords(name, pinned, cursor, before, context.scratch, appends=appends)
+        before, pinned = self._before, context.inputs.pinned(name)
+        before, new = (before, self._past(before)) if before else self._first()
         if new.seen_in_source != pinned.count():
             raise short_read(name, new.seen_in_source, pinned.count())
         start = f"from {before['start']}" if before else "from the start"
         context.report.notes.append(
             f"Flow {self.flow.name}: {new.count():,} new records of {name} {start};"
-            f" its cursor {cursor.column} is at {new.after['greatest']}."
+            f" its cursor {new.after['column']} is at {new.after['greatest']}."
         )
+        new.after |= {**self._made_by, "rebuilt": self.flow.settings.rebuild}
+        if doubt := self._doubt(before, new):
+            self._warn(doubt, "SF616", "if that is not meant, start over with `--full-refresh`")
         if new.late:
             self._warn(
                 f"{new.late:,} rows of `{name}` arrived below its cursor, and are not loaded"
             )
         return new
+
+    @cached_property
+    def _made_by(self) -> Json:
+        """A plan has the types of its sources in it, so it differs whenever they do."""
+        graph, flow = self.context.graph, self.flow
+        plans = [inline(flow.plan_of(output), self.context.views) for output in flow.outputs]
+        read = sorted(graph.lineage(flow.inputs) & set(graph.sources))
+        schemas = [str(graph.sources[name].table.schema) for name in read]
+        return {"plan": digest(*map(fingerprint, plans)), "schemas": digest(schemas)}
+
+    def _first(self) -> tuple[Json | None, NewRecords]:
+        """A flow that was renamed is known by its plan, and by the rows that it last loaded."""
+        table = self.fitted[0].table.name
+        goes_on = not self.flow.settings.rebuild and self.store.existing(table) is not None
+        commits = self.store.commits(table) if goes_on else []
+        for theirs in {
+            c.flow: c.record["cursor"] for c in commits if "cursor" in c.record
+        }.values():
+            if theirs["plan"] == self._made_by["plan"]:
+                with suppress(SchemaError):
+                    if (new := self._past(theirs)).recognized:
+                        return theirs, new
+        return None, self._past(None)
+
+    def _past(self, before: Json | None) -> NewRecords:
+        context, name = self.context, self._source
+        cursor, pinned = context.graph.sources[name].cursor, context.inputs.pinned(name)
+        assert cursor is not None
+        schema, appends = pinned.table.schema, self.flow.settings.mode != "upsert"
+        if before and before["column"].casefold() != cursor.column.casefold():
+            raise self._lost(before, f"the cursor of `{name}` is now `{cursor.column}`")
+        if before and not can_go_on(before, type_ := schema[cursor.column].type):
+            raise self._lost(before, f"`{name}.{cursor.column}` is now {type_}")
+        new = NewRecords(name, pinned, cursor, before, context.scratch, appends=appends)
+        if before and appends and new.in_doubt and (changed := hashed_otherwise(before, schema)):
+            raise self._lost(
+                before,
+                f"can't tell if it has loaded {new.in_doubt:,} rows of `{name}` at the cursor",
+                f"`{changed[0]}` is gone or of another type, so those rows are not known again",
+            )
+        return new
+
+    def _lost(self, before: Json, why: str, cause: str | None = None) -> SchemaError:
+        return SchemaError(
+            f"flow `{self.flow.name}` has loaded by `{before['column']}`, and {why}",
+            code="SF615",
+            cause=cause,
+            next_step="undo the change (`columns` holds a source to its types),"
+            " or load everything again with `--full-refresh`",
+        )
+
+    def _doubt(self, before: Json | None, new: NewRecords) -> str | None:
+        """Why the table may not be what one load of the whole source would give."""
+        flow, table = self.flow, self.fitted[0].table
+        if before is None:
+            is_blind = flow.settings.mode == "append" and not table.key and new.count()
+            if is_blind and (filled := filled_table(self.context, flow)):
+                return (
+                    f"flow `{flow.name}` has no cursor on record,"
+                    f" so all of `{self._source}` is appended to the rows that `{filled}` has"
+                )
+            return None
+        if before["plan"] != new.after["plan"] and before["schemas"] == new.after["schemas"]:
+            return (
+                f"flow `{flow.name}` or a parameter of it has changed since its last load,"
+                " and the rows up to its cursor are not loaded again"
+            )
+        has_loaded = self.store.readable and before["greatest"] is not None
+        if has_loaded and not filled_table(self.context, flow):
+            return (
+                f"`{table.name}` is empty, and the rows of `{self._source}`"
+                f" up to its cursor, {before['greatest']}, are not loaded again"
+            )
+        return None
 
     def records_of(self, table: str) -> Pinned:
         return self._new
@@ -130,5 +200,6 @@ class CursorBuild(FlowBuild):
             " and set or raise `lookback`",
         )
 
-    def _warn(self, message: str) -> None:
-        self.context.report.warnings.append(Diagnostic("SF614", message, severity="warning"))
+    def _warn(self, message: str, code: str = "SF614", next_step: str | None = None) -> None:
+        warning = Diagnostic(code, message, next_step=next_step, severity="warning")
+        self.context.report.warnings.append(warning)

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from sureflow.checksum import Checksum
 from sureflow.engines.protocol import Dataset
+from sureflow.errors import ProjectChangedError
 from sureflow.graph.targets import Fitted
 from sureflow.io.protocol import RECORD, BadRecord, DeadLetter, Json, Piece, TableName
 from sureflow.io.records import value_from_json
@@ -90,7 +91,15 @@ def stage_replay(build: FlowBuild) -> Publisher | None:
     context, journal = build.context, build.journal
     letters = list(build.store.letters(context.state.id, build.flow.name))
     if not letters:
+        context.progress.say(f"{build.flow.name}: this run has no dead letters to replay")
         return None
+    if later := _replaced_by(build):
+        raise ProjectChangedError(
+            f"run {later} has replaced the table of flow `{build.flow.name}` since this run",
+            code="SF802",
+            cause="these records would join rows that were read at another time",
+            next_step=f"replay that run's dead letters, with `--run {later}`",
+        )
     driver = build.spine.driver
     records = _Letters(driver.schema if isinstance(driver, Scan) else schema_of(driver), letters)
     guard = _NewerRows(build)
@@ -105,6 +114,19 @@ def stage_replay(build: FlowBuild) -> Publisher | None:
     publisher = Publisher.checking(build, staging)
     publisher.displaced = [_displaced(build, index) for index in range(len(build.fitted))]
     return publisher
+
+
+def _replaced_by(build: FlowBuild) -> str | None:
+    """The last run that has loaded the flow's whole table anew since this one."""
+    flow, first = build.flow, build.journal.rounds[0].load_id
+    always = flow.settings.mode == "replace" and not flow.settings.cursor_source
+    for commit in reversed(build.store.commits(build.fitted[0].table.name)):
+        if commit.load_id == first:
+            break
+        is_whole = always or commit.record.get("cursor", {}).get("rebuilt")
+        if is_whole and commit.flow == flow.name and commit.run_id != build.context.state.id:
+            return commit.run_id
+    return None
 
 
 def table_checksums(build: FlowBuild) -> list[str | None]:

@@ -65,6 +65,10 @@ def duckdb_errors(doing: str) -> Iterator[None]:
                 next_step="wait for it to end or close it, then try again",
             ) from None
         advice = "check that the file is a DuckDB database, writable, on a disk with room"
+        if isinstance(error, duckdb.BinderException | duckdb.ParserException):
+            advice = (
+                "write to a table, not a view, and only to named columns that are not generated"
+            )
         if "INSTALL " in str(error):
             advice = "sureflow downloads no extension: install it with DuckDB itself"
         raise StoreError(

@@ -65,15 +65,16 @@ class DuckDBStaging(StagedFiles):
             for constraint in catalog.constraints_of(cursor, table.name)
             if set(constraint.columns) <= set(table.schema.names)
         ]
-        tests += [
-            (
-                f"WHERE {quoted(column.name)} IS NOT NULL"
-                f" AND TRY_CAST({quoted(column.name)} AS {column.sql_type}) IS NULL",
-                f"`{table.name}` refuses it: `{column.name}` is not in {column.sql_type}",
-            )
-            for column in catalog.columns_of(cursor, table.name)
-            if column.sql_type.startswith("ENUM") and column.name in table.schema.names
-        ]
+        for column in catalog.columns_of(cursor, table.name):
+            # An ENUM, a TIMESTAMP_S or a fixed array holds fewer values than our type for it.
+            ours = sql_type(column.type) if column.type else column.sql_type
+            if column.name in table.schema.names and not _same_type(cursor, ours, column.sql_type):
+                value = f"{quoted(column.name)}::{ours}"
+                test = (
+                    f"WHERE TRY_CAST({value} AS {column.sql_type})::{ours} IS DISTINCT FROM {value}"
+                )
+                reason = f"`{column.name}` is not in {column.sql_type}"
+                tests.append((test, f"`{table.name}` refuses it: {reason}"))
         return [(test, reason) for test, reason in tests if test]
 
     def _test(self, constraint: Constraint, table: TargetTable) -> str:
@@ -203,6 +204,10 @@ class _Transaction:
                     f" FROM (SELECT max({quoted(column.name)})::BIGINT AS highest"
                     f" FROM {qualified(table.name)}) WHERE highest IS NOT NULL"
                 ).fetchall()
+
+
+def _same_type(cursor: Cursor, first: str, second: str) -> bool:
+    return first == second or str(cursor.sqltype(first)) == second
 
 
 @contextmanager

@@ -86,11 +86,14 @@ class DuckDBStore:
     def commits(self, table: TableName) -> list[Commit]:
         if self.existing(COMMITS) is None:
             return []
+        in_main = (table.schema or "main").lower() == "main"
+        spellings = [table.name, f"main.{table.name}"] if in_main else [str(table)]
         with self.cursor() as cursor:
             found = cursor.execute(
                 f"SELECT load_id, run_id, flow, tables, record FROM {qualified(COMMITS)}"
-                " WHERE list_contains(tables, ?) ORDER BY position",
-                [str(table)],
+                " WHERE list_has_any([lower(name) FOR name IN tables],"
+                " [lower(name) FOR name IN ?::TEXT[]]) ORDER BY position",
+                [spellings],
             ).fetchall()
         return [
             Commit(load, run, flow, tuple(tables), json.loads(record))
