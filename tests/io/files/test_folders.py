@@ -56,3 +56,28 @@ def test_folders_that_differ_or_do_not_fit_are_refused(tmp_path):
         read_files(tmp_path, "**/*.csv")
     with pytest.raises(errors.SchemaError, match=r"n=x/a\.csv does not fit"):
         read_files(tmp_path, "*/*.csv", {"n": t.INT64})
+
+
+@pytest.mark.parametrize("texts", [["1.1", "1.10"], ["1,234", "101,102"], ["(1)", "2"]])
+def test_folders_that_only_look_like_numbers_stay_text(tmp_path, texts):
+    put(tmp_path, **{f"v={text}/a.csv": "k\n1\n" for text in texts})
+    assert sorted(read_files(tmp_path, "*/*.csv").column("v")) == texts
+
+
+def test_a_field_that_only_some_files_leave_to_their_folder_is_not_null(tmp_path):
+    put(
+        tmp_path, **{"v=1/a.jsonl": '{"k": 1, "v": 1}', "v=2/a.jsonl": "", "v=/a.jsonl": '{"k": 2}'}
+    )
+    assert sorted(read_files(tmp_path, "*/*.jsonl").rows) == [(1, 1), (2, None)]
+    put(tmp_path, **{"v=2/a.jsonl": '{"k": 3}'})
+    with pytest.raises(errors.SchemaError, match=r"v=2/a\.jsonl has a value for it only"):
+        read_files(tmp_path, "*/*.jsonl")
+
+
+def test_a_glob_takes_no_unfinished_files_and_none_of_a_delta_table(tmp_path):
+    put(tmp_path, **{"t/v=1/a.csv": "k\n1\n", "t/_temporary/0/v=1/a.csv": "k\n2\n"})
+    assert read_files(tmp_path, "t/**/*.csv").rows == [(1, 1)]
+    assert read_files(tmp_path, "t/_temporary/**/*.csv").rows == [(2, 1)]
+    put(tmp_path, **{"t/v=1/a.parquet": "", "t/_delta_log/0.json": ""})
+    with pytest.raises(errors.StoreError, match="files of the Delta table t"):
+        read_files(tmp_path, "t/**/*.parquet")

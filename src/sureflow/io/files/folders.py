@@ -1,9 +1,11 @@
 """Columns that stand in the names of folders, as in `year=2024/`, and not in the files."""
 
+import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
+import numpy as np
 import pyarrow as pa
 
 from sureflow.errors import Place, SchemaError
@@ -22,6 +24,7 @@ from sureflow.io.spooled import PLACE
 from sureflow.plan import types as t
 from sureflow.plan.arrow import arrow_type
 
+_PLAIN_NUMBER = re.compile(r"-?[\w.]+([eE][+-]\d+)?")
 _IN_FOLDER = "folder"
 """Stands in a survey for the spelling of such a column."""
 
@@ -44,6 +47,23 @@ class Folders:
     @property
     def keys(self) -> Collection[str]:
         return self._names.keys()
+
+    def repeating(self, in_files: Collection[str]) -> dict[str, set[int]]:
+        """The files' own columns that folders name too, and the files whose folder has a value."""
+        keys = {name: name_key(name) for name in in_files}
+        return {
+            name: {index for index, texts in enumerate(self._texts) if texts.get(key)}
+            for name, key in keys.items()
+            if key in self._names
+        }
+
+    def lacking(self, name: str, index: int) -> SchemaError:
+        return SchemaError(
+            f"the files of `{self._source}` differ in the column `{name}`",
+            code="SF513",
+            cause=f"{self._labels[index]} has a value for it only in a folder's name",
+            next_step="narrow the glob under `from`, or read the files as separate sources",
+        )
 
     def columns(self, in_files: Collection[str]) -> list[tuple[t.Field, pa.Array]]:
         """Each with a value for every file. A column that the files have is taken from them."""
@@ -68,11 +88,13 @@ class Folders:
         type_, spelling, _ = evidence.settle(
             name, Place(self._labels[0]), Habits(frozenset(), False)
         )
-        field = field or t.Field(name, type_)
         values, lost = texts, [not isinstance(type_, t.String)] * len(texts)
         if isinstance(type_, Scalar):
             values, mask = read_scalars(texts, type_, spelling, None)
             lost = mask.tolist()
+        if field is None and _are_labels(texts, values, type_):
+            return t.Field(name, t.STRING), texts
+        field = field or t.Field(name, type_)
         for label, is_lost, value in zip(self._labels, lost, values, strict=True):
             if is_lost or not (field.nullable or value.is_valid):
                 raise SchemaError(
@@ -81,6 +103,14 @@ class Folders:
                     next_step="change its type under `columns`, or narrow the glob under `from`",
                 )
         return field, values.cast(arrow_type(type_))
+
+
+def _are_labels(texts: pa.Array, values: pa.Array, type_: t.Type) -> bool:
+    """Programs name these folders: `1.1` and `1.10` are two versions, and `101,102` is two ids."""
+    if len(texts.unique()) != len(values.unique()):
+        return True
+    plain = (_PLAIN_NUMBER.fullmatch(text) for text in texts.unique().to_pylist() if text)
+    return isinstance(type_, t.Number) and not all(plain)
 
 
 class WithFolders:
@@ -119,6 +149,8 @@ class WithFolders:
         rows = record_json(pa.table(columns)) if columns else [{}] * len(self._parts)
         by_label = dict(zip((part.label for part in self._parts), rows, strict=True))
         of_files = replace(survey, schema=own, spellings=survey.spellings[:width])
+        # JSON reads a missing field as NULL, which would drop what the folder says.
+        unfilled, with_rows = self._folders.repeating(own.names), set()
         for item in self._of_files(self._declared).records(of_files):
             if isinstance(item, BadRecord):
                 more = {} if "_raw" in item.record else by_label[item.place.rpartition(":")[0]]
@@ -127,7 +159,14 @@ class WithFolders:
             indices, _ = split_mark(item[PLACE].to_numpy())
             for position, (name, values) in enumerate(columns.items(), width):
                 item = item.add_column(position, name, values.take(indices))
+            for name, files in unfilled.items():
+                with_rows |= set(np.unique(indices).tolist())
+                filled = item[name].is_valid().to_numpy(zero_copy_only=False)
+                files.difference_update(np.unique(indices[filled]).tolist())
             yield item
+        for name, files in unfilled.items():
+            if lacking := files & with_rows:
+                raise self._folders.lacking(name, min(lacking))
 
     def _declaring_all_but(self, keys: Collection[str]) -> Format:
         fields = (field for field in self._declared if name_key(field.name) not in keys)

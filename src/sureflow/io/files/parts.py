@@ -19,6 +19,8 @@ CHUNK_BYTES = 2 << 20
 JSON_ENDINGS = ("json", "jsonl", "ndjson")
 ENDINGS = ("csv", "tsv", "txt", *JSON_ENDINGS, "parquet", "xlsx")
 PACKINGS = ("gz", "zip")
+_UNFINISHED = {"_temporary", "_sureflow"}
+"""Folders where Spark and sureflow keep files that are no part of a table yet."""
 
 
 def ending_of(name: str) -> str:
@@ -91,10 +93,24 @@ def find_files(pattern: str, folder: Path) -> list[Path]:
             return [folder / pattern]
         # Path.glob takes no absolute pattern, and matches hidden files.
         names = sorted(set(glob.glob(pattern, root_dir=folder, recursive=True)))  # noqa: PTH207
-        paths = [folder / name for name in names]
+        hidden = _UNFINISHED - set(Path(pattern).parts)
+        paths = [folder / name for name in names if hidden.isdisjoint(Path(name).parts)]
         if paths := [path for path in paths if path.is_file() and not _is_litter(path.name)]:
+            _refuse_delta_files(pattern, paths, folder)
             return paths
     raise StoreError(f"no file matches {pattern}", code="SF504", next_step=advice)
+
+
+def _refuse_delta_files(pattern: str, paths: Sequence[Path], folder: Path) -> None:
+    parents = {path.parent for path in paths if path.suffix == ".parquet"}
+    for table in sorted({above for parent in parents for above in (parent, *parent.parents)}):
+        if (table / "_delta_log").is_dir() and not folder.is_relative_to(table):
+            raise StoreError(
+                f"{pattern} matches files of the Delta table {label_of(table, folder)}",
+                code="SF513",
+                cause="its files hold deleted and replaced rows too, and only its log tells which",
+                next_step="read it through a `delta:` connection",
+            )
 
 
 def label_of(path: Path, folder: Path) -> str:
