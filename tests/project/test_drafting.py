@@ -96,3 +96,19 @@ def test_the_shell_completes_commands_and_options():
 
     assert completed("sureflow re") == ["resume", "retry"]
     assert completed("sureflow run --aud") == ["--audit"]
+
+
+def test_huge_numbers_a_ragged_row_and_a_name_that_yaml_reads_as_null(drafted, folder):
+    text = drafted(null=f"id,x,y / 1,1e300,{'9' * 38} / 2 / 3,NaN,1")
+    assert "can't be read today: 1" in text
+    assert Folder(folder.path / "new").run().json["counts"]["written"] == {"tnull": 2}
+
+
+def test_the_files_are_profiled_as_the_project_will_name_them(folder, monkeypatch):
+    monkeypatch.chdir(folder.csv("env=test/data/a", "id / 1 / 2").path)
+    (folder.path / "env=test" / "real").mkdir()
+    (folder.path / "link").symlink_to(folder.path / "env=test" / "real")
+    sureflow("init", "link", "--from", "env=test/data/a.csv")
+    linked = Folder(folder.path / "link")
+    assert linked.sureflow("preview a").json["rows"] == [{"id": 1}, {"id": 2}]
+    linked.run()

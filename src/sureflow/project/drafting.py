@@ -15,10 +15,12 @@ from sureflow.errors.diagnostic import printable
 from sureflow.graph.model import Graph, Source
 from sureflow.io.files import FileOptions, file_reader, is_file_pattern
 from sureflow.io.files.parts import find_files
+from sureflow.io.local import file_errors
 from sureflow.plan.types import Schema
 from sureflow.project.profiling import Proposal, profile_tables
 from sureflow.run.inputs import Inputs
 from sureflow.verification.data import Data
+from sureflow.verification.rules import count_rows
 
 _OPENING = """\
 # The rules under `requires` hold for the data as it was profiled. Keep those that must always hold,
@@ -34,10 +36,13 @@ def draft_project(files: Sequence[str], folder: Path) -> tuple[str, list[StoreEr
 
     Those are in the project all the same, since a key there is what settles an ambiguous file.
     """
-    patterns = _named(files)
+    paths = {name: _from(folder, file) for name, file in _named(files).items()}
+    with file_errors(f"create {folder}"):
+        folder.mkdir(parents=True, exist_ok=True)
     sources, errors = {}, {}
-    for name, pattern in patterns.items():
-        reader = file_reader(name, pattern, Path(), FileOptions(), Schema(()), None)
+    for name, path in paths.items():
+        # As the project will name them, since the folders in that path may give columns.
+        reader = file_reader(name, path, folder, FileOptions(), Schema(()), None)
         try:
             sources[name] = Source(name, reader, reader.describe())
         except StoreError as error:
@@ -49,9 +54,19 @@ def draft_project(files: Sequence[str], folder: Path) -> tuple[str, list[StoreEr
         data = Data(engine, datetime.now(UTC), work, inputs.readable)
         proposals = profile_tables(data, list(sources))
         notes = {name: list(inputs.pinned(name).notes) for name in sources}
+        unread = {
+            name: inputs.pinned(name).count() - count_rows(data, data.scan(name))
+            for name in sources
+        }
     notes |= {name: str(error).splitlines() for name, error in errors.items()}
-    paths = {name: Path(os.path.relpath(pattern, folder)) for name, pattern in patterns.items()}
-    return "\n".join(_lines(paths, notes, proposals)) + "\n", list(errors.values())
+    return "\n".join(_lines(paths, notes, proposals, unread)) + "\n", list(errors.values())
+
+
+def _from(folder: Path, file: str) -> str:
+    """`..` leads out of where a linked folder really is."""
+    if file.startswith("~/"):
+        return file
+    return Path(os.path.relpath(file, folder.resolve())).as_posix()
 
 
 def _named(files: Sequence[str]) -> dict[str, str]:
@@ -62,22 +77,23 @@ def _named(files: Sequence[str]) -> dict[str, str]:
             raise UsageError(f"sureflow can't tell the format of {file}", next_step=advice)
         find_files(file, Path())
         words = re.findall(r"[a-z0-9]+", Path(file).name.partition(".")[0].casefold())
-        stem = re.sub(r"^(?=\d|$)", "t", "_".join(words))
+        stem = re.sub(r"^(?=\d|$|null$)", "t", "_".join(words))
         numbered = (f"{stem}_{number}" for number in range(2, len(files) + 2))
         patterns[next(name for name in (stem, *numbered) if name not in patterns)] = file
     return patterns
 
 
 def _lines(
-    paths: Mapping[str, Path],
+    paths: Mapping[str, str],
     notes: Mapping[str, Sequence[str]],
     proposals: Mapping[str, Sequence[Proposal]],
+    unread: Mapping[str, int],
 ) -> Iterator[str]:
     yield _OPENING
     yield "sources:"
     for name, path in paths.items():
         yield f"  {name}:"
-        yield f"    from: {_scalar(path.as_posix())}"
+        yield f"    from: {_scalar(path)}"
         yield from (f"    # {_remark(note)}" for note in notes[name])
         if proposals.get(name):
             yield "    requires:"
@@ -90,6 +106,8 @@ def _lines(
         while flow in paths:
             flow += "_"
         yield from (f"  {flow}:", f"    from: {name}", f"    to: warehouse.{name}")
+        if count := unread.get(name):
+            yield f"    on_error: dead_letter  # records that can't be read today: {count:,}"
 
 
 def _scalar(text: str) -> str:

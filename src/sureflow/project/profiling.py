@@ -22,6 +22,8 @@ _ORDERED_TYPES = _KEY_TYPES | t.Decimal | t.Float
 _COLUMNS_IN_ONE_SCAN = 40
 _LONGEST_KEY, _KEY_CANDIDATES = 4, 20
 _FEW_VALUES, _ROWS_FOR_EACH_VALUE = 8, 5
+_LARGEST_BOUND = 10**18
+"""A range beyond it says nothing, and at last has no literal."""
 _MOST_ORPHANS = 0.2
 """Of the rows. Up to here a foreign key that fails is still worth a mention."""
 
@@ -115,7 +117,9 @@ class Profile:
     def _bound(self, seen: _Seen) -> Proposal | None:
         """Rounded outward, so that ordinary new data meets it too."""
         type_, name, seen_from = seen.field.type, seen.spelled, f"{seen.low} to {seen.high}"
-        if isinstance(type_, t.Number) and math.isfinite(seen.low) and math.isfinite(seen.high):
+        if isinstance(type_, t.Number) and all(
+            abs(v) < _LARGEST_BOUND for v in (seen.low, seen.high)
+        ):
             low = 0 if seen.low >= 0 else -_round_up(-seen.low)
             return Proposal(f"{name} between {low} and {_round_up(seen.high)}", seen_from)
         if isinstance(seen.low, datetime.date):
