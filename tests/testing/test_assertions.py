@@ -3,6 +3,7 @@ import decimal
 import itertools
 import uuid
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from ibis import _
@@ -93,6 +94,15 @@ def test_data_of_the_wrong_shape_is_refused(node, data, message):
         ("decimal(5,2)", "1.234"),
         ("date", datetime.datetime(2024, 1, 1, 12)),
         ("timestamp", "2024-01-01T12:00+02:00"),
+        ("timestamp", "2024-01-01T12:00:00.1234567"),
+        ("timestamp", 5),
+        ("time", datetime.time(1, tzinfo=datetime.UTC)),
+        ("float32", 1e300),
+        ("float64", True),
+        ("int64", np.float32(1.5)),
+        ("array<string>", "abc"),
+        ("array<int64>", {1.5}),
+        ("struct<a: int64>", (1.5,)),
         ("array<int64>", [1.5]),
         ("struct<a: int64>", {"a": 1, "b": 2}),
     ],

@@ -2,15 +2,18 @@
 
 import datetime
 import decimal
+import struct
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from sureflow.errors import SchemaError, UsageError
 from sureflow.errors.diagnostic import suggest
 from sureflow.frontends.ibis import schema_from_ibis
 from sureflow.io.memory import as_arrow
+from sureflow.io.records import value_from_json
 from sureflow.io.sources import StaticSource
 from sureflow.plan import types as t
 from sureflow.plan.arrow import arrow_schema, arrow_type, storage_type
@@ -29,6 +32,8 @@ def source(rows: Any, schema: Any, *, name: str = "source") -> StaticSource:
 
 def typed_table(rows: Any, schema: t.Schema, name: str) -> pa.Table:
     """No value is changed to fit: that would test something else than what the test says."""
+    if isinstance(rows, str | bytes):
+        raise UsageError(f"the rows of `{name}` are a text", next_step="give a list of rows")
     if not isinstance(rows, Sequence):
         given = as_arrow(rows)
         for missing in (column for column in schema.names if column not in given.column_names):
@@ -69,25 +74,41 @@ def _column(values: list[Any], field: t.Field, name: str) -> pa.Array:
 def _held(value: Any, type_: t.Type) -> Any:
     """As Arrow takes it. Arrow itself would cut a fraction, a time of day or a zone in silence."""
     match type_, value:
+        case _, None:
+            return None
+        case _, np.floating() | np.integer() | np.bool_():
+            return _held(value.item(), type_)
+        case t.Integer() | t.Decimal() | t.Float(), bool():
+            raise ValueError(f"{value} is not a number")
         case t.Decimal() | t.Integer(bits=128), int() | float() | str():
             return decimal.Decimal(str(value))
         case t.Integer(), float() | decimal.Decimal() if value != int(value):
             raise ValueError(f"{value} is not a whole number")
-        case t.Date(), str():
-            return datetime.date.fromisoformat(value)
+        case t.Float(bits=32), float():
+            struct.pack("<f", value)  # raises where Arrow would give infinity
+        case t.Date() | t.Time() | t.Timestamp() | t.Uuid(), str():
+            return _held(value_from_json(value, type_), type_)
+        case t.Date() | t.Time() | t.Timestamp(), int() | float():
+            raise ValueError(f"{value} is a number")
         case t.Date(), datetime.datetime():
             raise ValueError(f"{value} has a time of day")
-        case t.Timestamp(), str():
-            return _held(datetime.datetime.fromisoformat(value), type_)
+        case t.Time(), datetime.time() if value.tzinfo:
+            raise ValueError(f"{value} has a time zone")
         case t.Timestamp(zoned=zoned), datetime.datetime() if zoned != bool(value.tzinfo):
             raise ValueError(f"{value} has {'no' if zoned else 'a'} time zone")
+        case t.Timestamp(), _ if getattr(value, "nanosecond", 0):
+            raise ValueError(f"{value} has nanoseconds")
         case t.Uuid(), _ if hasattr(value, "bytes"):
             return value.bytes
-        case t.List(element=element), list() | tuple():
+        case t.List(element=element), list() | tuple() | np.ndarray():
             return [_held(item, element) for item in value]
+        case t.Struct(fields=fields), tuple():
+            return {n: _held(item, inner) for (n, inner), item in zip(fields, value, strict=True)}
         case t.Struct(fields=fields), Mapping():
             types = dict(fields)
             for key in value.keys() - types.keys():
                 raise ValueError(f"the struct has no field `{key}`")
             return {key: _held(item, types[key]) for key, item in value.items()}
+        case t.List() | t.Struct(), _:
+            raise ValueError(f"{value!r} is no {type_}")
     return value
