@@ -143,3 +143,15 @@ def test_what_cannot_be_read_is_named(mongodb, mongodb_server, url, tmp_path):
         with pytest.raises(StoreError, match=message) as raised:
             read_table(address, tmp_path)
         assert type(raised.value) is StoreError
+
+
+def test_a_declared_number_takes_the_doubles_that_it_holds(mongodb, url, tmp_path):
+    numbers = [(1.0, 1.25), (2, 2), (1.5, 1), (3, 1.255)]
+    mongodb.a.insert_many({"n": n, "price": price} for n, price in numbers)
+    text = """
+    sources: {a: {from: m.a, columns: {n: int32, price: "decimal(5,2)"}}}
+    flows: {out: {from: a, to: w.out, on_error: dead_letter}}
+    """
+    folder = project(tmp_path, text, m=url, w="duckdb:w.duckdb")
+    folder.run()
+    assert folder.rows("out", "n, price") == [(1, Decimal("1.25")), (2, 2)]

@@ -40,7 +40,7 @@ _ASKED_FOR: dict[type, tuple[str, ...]] = {
     t.Boolean: ("bool",),
     t.Integer: ("integer",),
     t.Float: ("double", "integer"),
-    t.Decimal: ("decimal", "integer"),
+    t.Decimal: ("decimal", "integer", "double"),
     t.String: ("string", "objectId"),
     t.Timestamp: ("date",),
     t.Date: ("date",),
@@ -104,7 +104,9 @@ class Shape:
         if kind == "decimal":
             scale = min(self.scale, t.MAX_PRECISION - self.whole_digits)
             exact = wanted if isinstance(wanted, t.Decimal) else t.Decimal(t.MAX_PRECISION, scale)
-            return exact, lambda value: _decimal(value, exact)
+            return exact, lambda value: _decimal(value, exact, doubles=exact is wanted)
+        if kind == "integer" and isinstance(wanted, t.Integer):
+            return t.INT64, _whole
         if kind in _PLAIN:
             return _PLAIN[kind], _of(kind, lambda value: value)
         others: dict[str, tuple[t.Type, Convert]] = {
@@ -163,10 +165,20 @@ def _of(kind: str, convert: Convert) -> Convert:
     return checked
 
 
-def _decimal(value: Any, type_: t.Decimal) -> Any:
+def _decimal(value: Any, type_: t.Decimal, *, doubles: bool) -> Any:
+    """With `doubles`, one is the number that it prints as: shells write 2 and 1.25 so."""
+    if doubles and type(value) is float:
+        return value_from_json(repr(value), type_)
     if _KINDS.get(type(value)) not in ("decimal", "integer"):
         raise ValueError
     return value_from_json(value.to_decimal() if type(value) is Decimal128 else int(value), type_)
+
+
+def _whole(value: Any) -> int:
+    is_whole = type(value) is float and value.is_integer() and abs(value) <= 1 << 53
+    if not (is_whole or _KINDS.get(type(value)) == "integer"):
+        raise ValueError
+    return int(value)
 
 
 def _microseconds(value: DatetimeMS) -> int:
