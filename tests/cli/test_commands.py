@@ -75,3 +75,10 @@ def test_a_terminal_gets_a_bar_and_a_pipe_gets_lines(starter):
 def test_help_imports_no_engine():
     code = "import sys, sureflow.cli.app; print(*{'duckdb', 'pyarrow', 'ibis'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code]).strip() == b""
+
+
+def test_verify_says_what_it_found_and_not_what_was_written(folder):
+    folder.project("flows: {f: {from: a.csv, to: w.f}}", a="k / 1").run()
+    folder.sql("DROP TABLE f")
+    said = folder.sureflow("verify", expect=7, as_json=False).out
+    assert said.splitlines()[0].endswith("read back: f failed")

@@ -212,8 +212,7 @@ def _starting(command: "Command", summary: str) -> None:
                 commands = _commands(project, state_dir, progress, engine)
                 selection = replace(_selection(job, select, param), full_refresh=full_refresh)
                 finished = commands.start(command, selection, options)
-            what = "validation" if command == "validate" else "verification"
-            show_run(finished, what, form, commands.project.path)
+            show_run(finished, command, form, commands.project.path)
 
 
 _starting("validate", "Prove, and check the sources. No target is written.")
@@ -312,7 +311,7 @@ def _go_on(
         with terminal_progress() as progress:
             commands = _commands(project, state_dir, progress, engine)
             finished = commands.go_on(command, run, options)
-        show_run(finished, "verification", form, commands.project.path)
+        show_run(finished, command, form, commands.project.path)
 
 
 def _commands(

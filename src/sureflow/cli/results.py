@@ -5,6 +5,7 @@ Each writer is imported where it is used, since `check` is mostly imports.
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import typer
@@ -14,6 +15,9 @@ from sureflow.io.records import record_json
 from sureflow.plan.display import show_table
 from sureflow.project.commands import Finished
 from sureflow.report.check import AFTERWARDS, CheckReport
+
+if TYPE_CHECKING:
+    from sureflow.run.runner import Command
 
 
 def show_check(checked: CheckReport, form: Format, project: Path, *, explain: bool) -> None:
@@ -61,7 +65,7 @@ def show_preview(tables: Mapping[str, pa.Table], *, json: bool) -> None:
         show(show_table(table.schema.names, rows))
 
 
-def show_run(finished: Finished, what: str, form: Format, project: Path) -> None:
+def show_run(finished: Finished, command: "Command", form: Format, project: Path) -> None:
     from sureflow.report.findings import run_findings
     from sureflow.report.html import report_html
     from sureflow.report.json_report import report_json
@@ -76,15 +80,18 @@ def show_run(finished: Finished, what: str, form: Format, project: Path) -> None
     elif form != "text":
         show_findings(run_findings(report), form, project)
     else:
-        _show_summary(finished, what)
+        _show_summary(finished, command)
     raise typer.Exit(report.exit_code)
 
 
-def _show_summary(finished: Finished, what: str) -> None:
+def _show_summary(finished: Finished, command: "Command") -> None:
     from sureflow.report.outline import evidence_line
 
-    report = finished.report
-    if any(flow.outcome != "skipped" for flow in report.flows):
+    report, what = finished.report, "validation" if command == "validate" else "verification"
+    if command == "verify":
+        tables = (f"{t.table} {t.status.replace('_', ' ')}" for t in report.tables if t.published)
+        show(f"run {report.run_id}, read back: {', '.join(tables) or 'nothing'}")
+    elif any(flow.outcome != "skipped" for flow in report.flows):
         counts, parts = [flow.counts for flow in report.flows], report.partitions
         written = ", ".join(f"{t.table} {t.written:,}" for t in report.tables if t.published)
         show(
