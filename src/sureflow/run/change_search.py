@@ -13,6 +13,7 @@ from sureflow.graph.targets import Fitted, converted
 from sureflow.incremental.limits import is_repeatable, require_one_zero, why_unstable
 from sureflow.incremental.lookups import Workspace
 from sureflow.incremental.rules import DeltaPlan, DeltaRule
+from sureflow.io.abilities import Versioned, Vouching
 from sureflow.io.changes import Change, NoChange, Searchable, bounded, checksum_of, table_of
 from sureflow.io.memory import collected
 from sureflow.io.protocol import Json, TargetStore
@@ -129,9 +130,9 @@ class ChangeSearch:
         """A lake's log, or a database's count, is enough. Else, and in an audit, it is read."""
         store, table, audit = self.store, fit.table, self.context.options.audit
         alone = len(self.context.fitted[self.flow.name]) == 1
-        if getattr(store, "damaged", lambda name: False)(table.name):
+        if isinstance(store, Versioned) and store.damaged(table.name):
             self._require_same(fit, expected, None)
-        untouched = getattr(store, "untouched", lambda name: False)(table.name)
+        untouched = isinstance(store, Vouching) and store.untouched(table.name)
         if not store.readable or (untouched and alone and not audit):
             return
         try:

@@ -8,6 +8,7 @@ from typing import Literal
 from sureflow.engines.protocol import Dataset
 from sureflow.errors import AuditError, PreconditionError, SureflowError, VerificationError
 from sureflow.graph.model import Assertion, Flow, Source
+from sureflow.io.abilities import Grounded
 from sureflow.io.protocol import BadRecord
 from sureflow.plan.display import show_records
 from sureflow.plan.relations import Aggregate, Join, Plan, Scan, UnionAll, Values, scan
@@ -118,13 +119,14 @@ def _settled_without_data(
     context: Context, source: Source, rules: list[Rule]
 ) -> dict[Rule, str | None]:
     """Each with where it comes from, for a store that has several kinds of metadata."""
-    grounds = getattr(context.inputs.pinned(source.name), "grounds", None)
-    if grounds is None or not rules:
+    pinned = context.inputs.pinned(source.name)
+    if not (rules and isinstance(pinned, Grounded)):
         return dict.fromkeys(_implied_by_metadata(source, rules))
     settled: dict[Rule, str | None] = {}
     known: tuple[Rule, ...] = ()
     read = {name for r in rules if isinstance(r, Condition) for name in own_columns(r)}
-    for origin, more in [("NOT NULL in the schema", ()), *(g for g in grounds(read) if g[1])]:
+    grounds = (ground for ground in pinned.grounds(read) if ground[1])
+    for origin, more in [("NOT NULL in the schema", ()), *grounds]:
         known += more
         described = replace(source, table=replace(source.table, rules=known))
         with suppress(VerificationError):  # statistics that contradict a constraint prove nothing
