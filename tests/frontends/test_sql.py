@@ -76,7 +76,7 @@ select count(*) from t group by +1
 select a from t union all select a from u order by -a limit 1
 select b // 20 as b, date(min(d)::timestamp) as d from t group by all having b // 20 = 0
 select 1 || 2 & 3, 1 << 2 || 3, s || 'y' ^@ 'xy', l @> [1] = l && [3], [1.0] <-> [2.0] < 3 from t
-select interval '3' h, interval '3' hours, interval '1 day' d, interval '1:30' ms
+select interval '3' h, interval '3' hours, interval '1 day' d, interval '1:30' ms, interval '3' "day"
 select list_contains([], null), list_contains(l, nullif(a, 2)), null in l, contains(l, a) from t
 select 5 as k, k + 1, count(*) from t group by k, rollup (b)
 """.strip().splitlines()
@@ -152,6 +152,7 @@ def test_a_dialect_keeps_its_meaning(dialect, sql, expected):
             "group by rollup (k)",
             "subquery",
         ),
+        ("from t order by -1", "SF103", "-1", "DESC"),
         ("select -a a from t union select 1 order by -a", "SF106", "-a", "name or number"),
         ('from t where s = "paid"', "SF103", '"paid"', "single quotes"),
         ("drop table t", "SF101", "drop", "syntax"),
@@ -240,6 +241,14 @@ def test_rule_text_and_its_table(text):
     assert rule.label == text.upper()
     assert tables_named(rule) == tables_named(text) == (("u",) if re.search(r"\bu\b", text) else ())
     assert set(getattr(rule, "columns", ())) <= {"a", "b"}
+
+
+@pytest.mark.parametrize("text", ["0 < a < 5", "5 >= a > 0", "a = b = 1", "a = b < 1"])
+def test_a_chain_of_comparisons_is_no_rule_as_it_is_no_query(text):
+    with pytest.raises(duckdb.ParserException, match="Chained"):
+        DB.sql(f"select {text} from t")
+    with pytest.raises(BindError, match="chain of comparisons"):
+        bind_rule(text, SCHEMAS["t"], SCHEMAS)
 
 
 def test_not_null_is_not_taken_for_its_opposite():

@@ -246,7 +246,8 @@ def _parser_class(dialect: Dialect) -> Any:
             # In `interval '3' h`, the `h` names a column of three seconds.
             units = _UNIT_KEYWORDS.get(dialect.name)
             is_count = this.is_string and not re.search("[a-z]", this.name, re.I)
-            if units and is_count and not re.fullmatch(units, self._curr.text, re.I):
+            is_quoted = self._curr.token_type == TokenType.IDENTIFIER
+            if units and is_count and (is_quoted or not re.fullmatch(units, self._curr.text, re.I)):
                 return self.expression(exp.Interval(this=this))
             return super()._parse_interval_span(this, parse_function_unit)
 

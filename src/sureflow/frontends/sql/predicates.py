@@ -34,6 +34,9 @@ def compare(name: str, left: Expr, right: Expr, node: Node, cx: Context) -> Expr
 
 def comparison(node: Node, cx: Context) -> Expr:
     name, right = COMPARISONS[type(node)], node.expression
+    if type(node.this) in COMPARISONS or type(right) in COMPARISONS:
+        # `0 < a < 5` would compare a boolean with 5, and so hold for every number.
+        raise cx.source.unsupported("a chain of comparisons", node, "write `0 < a AND a < 5`")
     word, operand = right.key, right.this
     if isinstance(right, exp.Anonymous) and len(right.expressions) == 1:
         # The parser takes ALL of a list for a call.

@@ -313,6 +313,8 @@ def _ordered_by(node: Node, items: Sequence[Item], cx: Context) -> Item:
     node = unwrapped(node)
     if item := _by_position(node, items, cx):
         return item
+    if isinstance(node, exp.Neg) and node.is_int:
+        raise cx.source.error("SF103", "a column's number is negative", node, "write `1 DESC`")
     if node.is_string and cx.dialect.native:
         advice = f"for a column, write {double_quoted(node.name)}"
         raise cx.source.error("SF133", "a constant text orders nothing", node, advice)
