@@ -140,6 +140,11 @@ def test_a_cast_that_drops_digits_is_not_passed_over():
         bind_ibis(events.select(_.at.cast("timestamp(0)")))
 
 
+def test_a_default_that_would_be_rounded_is_refused():
+    with pytest.raises(BindError, match="would round"):
+        bind_ibis(t.select(t.a.lag(default=0.5).over(WINDOW)))
+
+
 def test_asof_join_keeps_each_left_row():
     joined = asof_join(u, t, on="a", by="b", tolerance=3).select("a", "a_right")
     assert sorted(oracle.run(bind_ibis(joined), {})) == [(1, 1), (1, 1), (5, 4)]

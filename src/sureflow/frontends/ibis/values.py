@@ -227,6 +227,9 @@ class Values:
             )
         if isinstance(op, ops.Lag | ops.Lead) and op.offset is None:
             args.insert(1, _ONE)
+        default = args[2].type if isinstance(op, ops.Lag | ops.Lead) and args[2:] else None
+        if isinstance(default, t.Float | t.Decimal) and isinstance(args[0].type, t.Integer):
+            raise unsupported(op, " with a default that its column's type would round")
         if isinstance(op, ops.NthValue):
             args[1] = build.call("add", build.cast(args[1], t.INT64), _ONE)
         if name in ("sum", "avg") and args[0].type == t.BOOLEAN:
