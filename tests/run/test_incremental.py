@@ -328,3 +328,39 @@ def test_a_changed_parameter_and_an_emptied_table_are_pointed_out(folder):
     assert codes(folder.run("--param", "k=2", "--full-refresh")) == []
     folder.sql("DELETE FROM out")
     assert "`out` is empty" in folder.run("--param", "k=2").err
+
+
+def test_a_late_record_does_not_overwrite_a_later_row(target, tmp_path):
+    text = CURSOR % ("a.csv", ", lookback: 5", "upsert, key: [k], latest_by: at")
+    folder = project(tmp_path, text, w=target.url)
+    folder.csv("a", "k,at,v / 1,10,1 / 2,10,1 / 3,9,1 / 4,9,1").run()
+    counts = folder.csv("a", "k,at,v / 1,8,2 / 2,10,2 / 3,11,2 / 4,,2 / 5,8,2").run().json["counts"]
+    assert (counts["read"], counts["written"]) == (5, {"out": 3})
+    assert target.rows() == Counter([(1, 10, 1), (2, 10, 2), (3, 11, 2), (4, 9, 1), (5, 8, 2)])
+
+
+def test_a_number_that_is_stored_as_text_is_later_as_a_number(folder):
+    folder.sql("CREATE TABLE out AS FROM (VALUES (1, '9'), (2, '10')) t(k, \"N\")")
+    text = "flows: {out: {from: a.csv, to: w.out, mode: upsert, key: [k], latest_by: n}}"
+    folder.project(text, a="k,n / 1,10 / 2,9").run()
+    assert folder.rows("out") == [(1, "10"), (2, "10")]
+
+
+def test_an_endless_cursor_is_refused(folder):
+    folder.sql("CREATE TABLE a AS SELECT 1 AS k, 'infinity'::DATE AS \"at\"")
+    folder.project(CURSOR % ("w.a", "", "append"))
+    assert codes(folder.run(expect=5), "problems") == ["SF512"]
+
+
+def test_the_latest_row_wins_under_another_name_too(folder):
+    flow = "{from: a.csv, to: w.out, mode: upsert, key: [k], latest_by: n, columns: {k: k, m: n}}"
+    folder.project(f"flows: {{out: {flow}}}", a="k,n / 1,9").run()
+    folder.csv("a", "k,n / 1,8").run()
+    assert folder.rows("out") == [(1, 9)]
+
+
+def test_an_empty_export_leaves_the_cursor_where_it_is(folder):
+    folder.project(APPEND, a="k,at / 1,5").run()
+    folder.csv("a", "k,at").run()
+    folder.csv("a", "k,at / 1,5 / 2,5 / 3,10").run()
+    assert folder.rows("out", "k") == [(1,), (2,), (3,)]

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from sureflow.checksum import Checksum
 from sureflow.checksum.terms import Lanes
 from sureflow.engines.protocol import Dataset
+from sureflow.errors import SchemaError
 from sureflow.io.changes import (
     Change,
     NoChange,
@@ -208,7 +209,15 @@ def _window(whole: Pinned, cursor: Cursor, before: Json | None) -> Pinned:
 
 
 def _greatest(items: Iterator[pa.RecordBatch | BadRecord], last: Value) -> Value:
-    found = [pc.max(item.column(0)).as_py() for item in items if not isinstance(item, BadRecord)]
+    scalars = [pc.max(item.column(0)) for item in items if not isinstance(item, BadRecord)]
+    try:
+        found = [scalar.as_py() for scalar in scalars]
+    except (OverflowError, ValueError):
+        raise SchemaError(
+            "a cursor's column holds infinity, or a date outside the years 1 to 9999",
+            code="SF512",
+            next_step="mend that row, or read a view that leaves it out",
+        ) from None
     return max((value for value in [last, *found] if value is not None), default=None)
 
 

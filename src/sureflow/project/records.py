@@ -169,6 +169,9 @@ class RecordPlan:
         key = tuple(dict.fromkeys(_spelled(name, plan.columns, planned.name) for name in spec.key))
         written = {column.name.casefold(): column.name for column in plan.columns}
         latest_by = written.get(spec.latest_by.casefold()) if spec.latest_by else None
+        if spec.latest_by and latest_by is None:
+            order = self._column(spec.latest_by, scope)
+            latest_by = next((name for name, expr in items if expr == order), None)
         return Output(planned.name, plan, planned.table, key, latest_by=latest_by)
 
     def _column(self, text: Text, scope: Scope) -> Expr:

@@ -34,6 +34,7 @@ from sureflow.report.model import Upkeep
 from sureflow.run.context import Context
 from sureflow.run.inputs import short_read
 from sureflow.run.journal import Journal, Round, safe_totals
+from sureflow.run.outdated import later_rows
 from sureflow.run.partition import Job, Records, Refuse, build_partition, record_failed
 from sureflow.verification.data import Data
 from sureflow.verification.expectations import measure_totals
@@ -244,6 +245,7 @@ class FlowBuild:
             total,
             self._admit,
             refuse,
+            None if refuse else context.retrying(lambda: later_rows(context, self.flow)),
         )
         waiting = [number for number in range(len(round_.pieces)) if number not in done]
         context.progress.start(self.flow.name, round_.in_source)

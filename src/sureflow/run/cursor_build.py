@@ -89,6 +89,10 @@ class CursorBuild(FlowBuild):
         schema, appends = pinned.table.schema, self.flow.settings.mode != "upsert"
         if before and before["column"].casefold() != cursor.column.casefold():
             raise self._lost(before, f"the cursor of `{name}` is now `{cursor.column}`")
+        if before and not pinned.count():  # an empty export has no types to go by
+            new = NewRecords(name, pinned, cursor, None, context.scratch, appends=appends)
+            new.after = dict(before)
+            return new
         if before and not can_go_on(before, type_ := schema[cursor.column].type):
             raise self._lost(before, f"`{name}.{cursor.column}` is now {type_}")
         new = NewRecords(name, pinned, cursor, before, context.scratch, appends=appends)

@@ -38,6 +38,7 @@ from sureflow.redaction import redact, redact_json
 from sureflow.run.context import Cancelled, Context
 from sureflow.run.handover import handing_over
 from sureflow.run.journal import Journal, Round, safe_totals
+from sureflow.run.outdated import LaterRows
 from sureflow.run.sieve import Sieve, drops_records, has_guards
 from sureflow.verification.expectations import measure_totals
 
@@ -73,6 +74,7 @@ class Job:
     admit: Callable[[int, Sequence[BadRecord]], None]
     """Raises if a partition may not set these records aside."""
     refuse: Refuse | None = None
+    later: LaterRows | None = None
 
     @property
     def fitted(self) -> tuple[Fitted, ...]:
@@ -87,7 +89,7 @@ def build_partition(job: Job, number: int) -> Json:
     """Commit the partition, and give its done record."""
     spines = (job.spine, *map(table_spine, job.fitted))
     guarded = any(has_guards(spine.steps) for spine in spines)
-    careful = job.flow.settings.dead_letters or job.staging.screens or guarded
+    careful = job.flow.settings.dead_letters or job.staging.screens or guarded or bool(job.later)
     try:
         return _Attempt(job, number, careful=careful).run()
     except (EvaluationError, RefusedError) as error:
@@ -163,14 +165,18 @@ class _Attempt:
             fit.table: sieve.keep(fit.table.schema, sieve.run(shared, s.driver.columns, s.steps))
             for fit, s in zip(job.fitted, self._spines, strict=True)
         }
+        # These count as filtered, like the records that lose to one of this run.
+        named = {table.name: rows for table, rows in tables.items()}
+        lost = dict.fromkeys(job.later.outdated(named) if job.later else (), "")
         for refuse in filter(None, (_nulls(list(tables)), job.refuse, job.staging.refusals)):
             survivors = {
-                table.name: _Without(rows, sieve.rejects) for table, rows in tables.items()
+                table.name: _Without(rows, lost | sieve.rejects) for table, rows in tables.items()
             }
             sieve.rejects = refuse(survivors) | sieve.rejects
         self._set_aside(records, sieve.rejects)
         return [
-            _Without(rows, sieve.rejects).batches(rows.schema.names) for rows in tables.values()
+            _Without(rows, lost | sieve.rejects).batches(rows.schema.names)
+            for rows in tables.values()
         ]
 
     def _set_aside(self, records: Spool, rejects: Mapping[int, str]) -> None:

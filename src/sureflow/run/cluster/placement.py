@@ -80,6 +80,8 @@ def _of_flow(context: Context, flow: Flow) -> Iterator[str]:
         yield f"`{flow.name}` writes to {store.kind}"
     if flow.settings.dead_letters:
         yield f"`{flow.name}` sets bad records aside"
+    if flow.settings.mode == "upsert" and any(output.latest_by for output in flow.outputs):
+        yield f"`{flow.name}` upserts with `latest_by`"
 
 
 def _require_shared(data: ClusterData) -> None:

@@ -1,0 +1,60 @@
+"""In an upsert with `latest_by`, a record loses to a later row that the table has already."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from sureflow.engines.protocol import Dataset
+from sureflow.graph.model import Flow
+from sureflow.graph.targets import Fitted, converted
+from sureflow.io.protocol import RECORD, TableName
+from sureflow.io.sql_text import quoted, same_key
+from sureflow.plan.types import Schema
+from sureflow.run.context import Context
+from sureflow.verification.data import Data
+
+
+@dataclass(frozen=True, slots=True)
+class LaterRows:
+    context: Context
+    fit: Fitted
+    stored: Dataset
+    """The key and, last, the column that orders."""
+
+    def outdated(self, rows: Mapping[TableName, Dataset]) -> list[int]:
+        """The numbers of the records that lose."""
+        table, order = self.fit.table, self.stored.schema.fields[-1]
+        data = self.context.data().including({"new": rows[table.name], "old": self.stored})
+        data = self._in_own_type(data)
+        later = f"new.{quoted(order.name)} < old.{quoted(order.name)}"
+        unset = f"new.{quoted(order.name)} IS NULL AND old.{quoted(order.name)} IS NOT NULL"
+        match = f"{same_key('new', 'old', table.key)} AND ({later} OR {unset})"
+        found = data.query(f"SELECT new.{RECORD} FROM new SEMI JOIN old ON {match}", "new", "old")
+        return [record for (record,) in data.rows(found)]
+
+    def _in_own_type(self, data: Data) -> Data:
+        """A table may keep a number as text, which has another order."""
+        order = self.stored.schema.fields[-1]
+        own = replace(order, type=self.fit.output.schema[self.fit.output.latest_by or ""].type)
+        if own == order:
+            return data
+
+        def restored(name: str) -> Dataset:
+            fields = (own if field.name == own.name else field for field in data.schema(name))
+            return data.spool(converted(data.scan(name), Schema(tuple(fields)), back=True))
+
+        return data.including({name: restored(name) for name in ("new", "old")})
+
+
+def later_rows(context: Context, flow: Flow) -> LaterRows | None:
+    """None where no stored row can win."""
+    store = context.graph.targets[flow.connection or ""]
+    fit = next((fit for fit in context.fitted[flow.name] if fit.output.latest_by), None)
+    if fit is None or flow.settings.mode != "upsert" or not store.readable:
+        return None
+    table = fit.table
+    order = table.schema.names[fit.output.schema.names.index(fit.output.latest_by)]
+    present = store.existing(table.name)
+    if present is None or order in table.key or not {*table.key, order} <= set(present.names):
+        return None
+    stored = store.stored(replace(table, schema=table.schema.select([*table.key, order])))
+    return LaterRows(context, fit, stored) if stored else None
