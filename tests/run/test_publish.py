@@ -164,3 +164,11 @@ def test_a_key_that_repeats_across_partitions_blocks_publishing(each_target):
     done = each_target.project(project, a="id,s / 1,a / 2,b / 2,late / 3,d").run(expect=7)
     assert "late" in done.err
     assert each_target.rows("t") is None
+
+
+def test_a_value_that_is_spelled_anew_for_a_text_column_is_pointed_out(folder):
+    folder.sql("CREATE TABLE out (v TEXT)")
+    text = "sources: {a: {from: a.csv%s}}\nflows: {out: {from: a, to: w.out}}"
+    assert "SF516" in folder.project(text % "", a="v / 1.1 / 1.10").run().err
+    assert "SF516" not in folder.project(text % ", columns: {v: text}").run().err
+    assert folder.rows("out") == [("1.1",), ("1.10",)]

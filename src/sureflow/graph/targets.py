@@ -9,12 +9,15 @@ from sureflow.errors.diagnostic import nearest
 from sureflow.graph.model import Flow, Graph, Output
 from sureflow.graph.proving import GraphProof
 from sureflow.io.protocol import Adapting, TableName, TargetStore, TargetTable
+from sureflow.plan import types as t
 from sureflow.plan.expressions import Column, Expr, Literal
 from sureflow.plan.logic import is_null
 from sureflow.plan.relations import Filter, Plan, Project
 from sureflow.plan.rules import own_columns
 from sureflow.plan.types import JSON, STRING, Field, List, Null, Schema, Struct, Type
 from sureflow.semantics.calls import call, cast
+
+_OF_MANY_SPELLINGS = t.Float | t.Decimal | t.Boolean | t.Date | t.Timestamp
 
 
 @dataclass(frozen=True)
@@ -97,7 +100,24 @@ def conversion_hazards(
                 for diagnostic in (hazard.diagnostic for hazard in hazards)
                 if diagnostic.message not in known
             ]
+            found += _respelled(flow, fit)
     return found
+
+
+def _respelled(flow: Flow, fit: Fitted) -> list[Diagnostic]:
+    """A file's `1.1` and `yes` may be read as values, and would land as `1.10` and `true`."""
+    return [
+        Diagnostic(
+            "SF516",
+            f"`{fit.table.name}.{stored.name}` is text, and flow `{flow.name}` gives {mine.type}",
+            flow.place,
+            "each value is spelled anew, and may differ from its text in a file",
+            "to keep that text, declare the column as `text` in its source; else cast it",
+            severity="warning",
+        )
+        for mine, stored in zip(fit.output.schema, fit.table.schema, strict=True)
+        if stored.type == STRING and isinstance(mine.type, _OF_MANY_SPELLINGS)
+    ]
 
 
 def _fit(flow: Flow, output: Output, name: TableName, store: TargetStore) -> Fitted:
