@@ -82,3 +82,17 @@ def test_verify_says_what_it_found_and_not_what_was_written(folder):
     folder.sql("DROP TABLE f")
     said = folder.sureflow("verify", expect=7, as_json=False).out
     assert said.splitlines()[0].endswith("read back: f failed")
+
+
+def test_dates_that_python_lacks_are_shown(folder, monkeypatch):
+    far = "SELECT 1 AS k, DATE '20240-01-01' AS d, [{'e': d}] AS l"
+    folder.sql(f"COPY ({far}) TO '{folder.path}/a.parquet'")
+    monkeypatch.chdir(folder.path)
+    folder.sureflow("init --from a.parquet")
+    assert "20240-01-01" in folder.sureflow("preview a", as_json=False).out
+    assert folder.sureflow("preview a").json["rows"][0]["l"] == [{"e": "20240-01-01"}]
+
+
+def test_the_report_of_a_validation_claims_no_verification(folder):
+    folder.project("flows: {f: {from: a.csv, to: w.f}}", a="k / 1").sureflow("validate")
+    assert folder.report().splitlines()[0].endswith("validation PASSED")

@@ -11,7 +11,7 @@ import pyarrow as pa
 import typer
 
 from sureflow.cli.output import Format, show, show_document, show_findings, show_json, tell
-from sureflow.io.records import record_json
+from sureflow.io.records import python_values, record_json
 from sureflow.plan.display import show_table
 from sureflow.project.commands import Finished
 from sureflow.report.check import AFTERWARDS, CheckReport
@@ -61,7 +61,7 @@ def show_preview(tables: Mapping[str, pa.Table], *, json: bool) -> None:
     for name, table in tables.items():
         if len(tables) > 1:
             show(f"{name}:")
-        rows = zip(*(column.to_pylist() for column in table.columns), strict=True)
+        rows = zip(*map(python_values, table.columns), strict=True)
         show(show_table(table.schema.names, rows))
 
 

@@ -21,11 +21,27 @@ def record_json(rows: pa.RecordBatch | pa.Table) -> list[Json]:
     return [dict(zip(rows.schema.names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-def _json_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
+def python_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
+    """A date that Python lacks, such as one past the year 9999, is given as text."""
     try:
-        values = column.to_pylist()
-    except (OverflowError, ValueError):  # a date past the year 9999
-        values = column.cast(pa.string()).to_pylist()
+        return list(column.to_pylist())
+    except (OverflowError, ValueError):
+        return [_python_value(value) for value in column]
+
+
+def _python_value(value: pa.Scalar) -> Any:
+    try:
+        return value.as_py()
+    except (OverflowError, ValueError):
+        if pa.types.is_struct(value.type):
+            return {name: _python_value(value[name]) for name in value}
+        if pa.types.is_nested(value.type):
+            return python_values(value.values)
+        return value.cast(pa.string()).as_py()
+
+
+def _json_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
+    values = python_values(column)
     if pa.types.is_interval(column.type):
         values = [v and Period(v.months, v.days, v.nanoseconds // 1000) for v in values]
     return [json_value(value) for value in values]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from sureflow.errors import SureflowError
 from sureflow.frontends.rules import bind_rule
+from sureflow.io.records import python_values
 from sureflow.plan import types as t
 from sureflow.plan.display import double_quoted
 from sureflow.plan.expressions import Column, columns_in
@@ -86,7 +87,8 @@ class Profile:
             measures[field] = own
         flat = [m for own in measures.values() for m in own]
         items = tuple((Column.new(f"m{index}", m.type), m) for index, m in enumerate(flat))
-        values = iter(self._data.rows(Aggregate(rows, (), items))[0])
+        (totals,) = (b for b in self._data.batches(Aggregate(rows, (), items)) if b.num_rows)
+        values = (python_values(column)[0] for column in totals.columns)
         for field, own in measures.items():
             yield _Seen(field, _spelled(field), *(next(values) for _ in own))
 

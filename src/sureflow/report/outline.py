@@ -46,7 +46,9 @@ _SCOPES = {
 
 
 def title(report: Report) -> str:
-    return f"Run {report.run_id}: verification {report.status.upper().replace('_', ' ')}"
+    only_validated = not report.flows and report.timings.keys() == {"prove", "validate"}
+    what = "validation" if only_validated else "verification"
+    return f"Run {report.run_id}: {what} {report.status.upper().replace('_', ' ')}"
 
 
 def evidence_line(report: Report) -> str:

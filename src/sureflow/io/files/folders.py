@@ -150,7 +150,7 @@ class WithFolders:
         by_label = dict(zip((part.label for part in self._parts), rows, strict=True))
         of_files = replace(survey, schema=own, spellings=survey.spellings[:width])
         # JSON reads a missing field as NULL, which would drop what the folder says.
-        unfilled, with_rows = self._folders.repeating(own.names), set()
+        unfilled, with_rows = self._folders.repeating(own.names), set[int]()
         for item in self._of_files(self._declared).records(of_files):
             if isinstance(item, BadRecord):
                 more = {} if "_raw" in item.record else by_label[item.place.rpartition(":")[0]]
@@ -161,8 +161,8 @@ class WithFolders:
                 item = item.add_column(position, name, values.take(indices))
             for name, files in unfilled.items():
                 with_rows |= set(np.unique(indices).tolist())
-                filled = item[name].is_valid().to_numpy(zero_copy_only=False)
-                files.difference_update(np.unique(indices[filled]).tolist())
+                filled, _ = split_mark(item[PLACE].filter(item[name].is_valid()).to_numpy())
+                files.difference_update(np.unique(filled).tolist())
             yield item
         for name, files in unfilled.items():
             if lacking := files & with_rows:
