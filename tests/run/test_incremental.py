@@ -364,3 +364,12 @@ def test_an_empty_export_leaves_the_cursor_where_it_is(folder):
     folder.csv("a", "k,at").run()
     folder.csv("a", "k,at / 1,5 / 2,5 / 3,10").run()
     assert folder.rows("out", "k") == [(1,), (2,), (3,)]
+
+
+def test_a_load_without_the_cursor_and_a_dropped_second_table_are_pointed_out(folder):
+    both = APPEND.replace("w.out", "{w.out: {}, w.more: {}}")
+    folder.project(both, a="k,at / 1,5").run()
+    folder.sql("DROP TABLE more")
+    assert "`more` is empty" in folder.csv("a", "k,at / 2,6").run().err
+    folder.project(both.replace(", cursor: at", ""), a="k,at / 3,7").run()
+    assert "rows may land twice" in folder.project(both).run().err

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from functools import cached_property
+from itertools import takewhile
 
 from sureflow.errors import (
     AuditError,
@@ -116,8 +117,8 @@ class CursorBuild(FlowBuild):
     def _doubt(self, before: Json | None, new: NewRecords) -> str | None:
         """Why the table may not be what one load of the whole source would give."""
         flow, table = self.flow, self.fitted[0].table
+        is_blind = flow.settings.mode == "append" and not table.key and new.count()
         if before is None:
-            is_blind = flow.settings.mode == "append" and not table.key and new.count()
             if is_blind and (filled := filled_table(self.context, flow)):
                 return (
                     f"flow `{flow.name}` has no cursor on record,"
@@ -129,13 +130,29 @@ class CursorBuild(FlowBuild):
                 f"flow `{flow.name}` or a parameter of it has changed since its last load,"
                 " and the rows up to its cursor are not loaded again"
             )
-        has_loaded = self.store.readable and before["greatest"] is not None
-        if has_loaded and not filled_table(self.context, flow):
+        if is_blind and (run := self._run_without_cursor()):
+            return f"run {run} has loaded flow `{flow.name}` with no cursor, so rows may land twice"
+        if not self.store.readable or before["greatest"] is None:
+            return None
+        names = [fit.table.name for fit in self.fitted]
+        gone = [name for name in names[1:] if self.store.existing(name) is None]
+        if gone or not filled_table(self.context, flow):
             return (
-                f"`{table.name}` is empty, and the rows of `{self._source}`"
+                f"`{(gone or names)[0]}` is empty, and the rows of `{self._source}`"
                 f" up to its cursor, {before['greatest']}, are not loaded again"
             )
         return None
+
+    def _run_without_cursor(self) -> str | None:
+        """One since the cursor last moved. A replay has no cursor either, but its run has."""
+        last = last_commit(self.context, self.flow)
+        if last is None or "cursor" in last.record:
+            return None
+        commits = self.store.commits(self.fitted[0].table.name)
+        runs = {commit.run_id for commit in commits if "cursor" in commit.record}
+        own = (commit for commit in reversed(commits) if commit.flow == self.flow.name)
+        since = takewhile(lambda commit: "cursor" not in commit.record, own)
+        return next((commit.run_id for commit in since if commit.run_id not in runs), None)
 
     def records_of(self, table: str) -> Pinned:
         return self._new
