@@ -1,7 +1,7 @@
 import pytest
 
 import sureflow
-from sureflow.errors import PreconditionError, Unsupported, UsageError
+from sureflow.errors import PreconditionError, UsageError
 from sureflow.project.loading import ProjectFile
 from tests.support.projects import Folder
 
@@ -173,7 +173,7 @@ def test_a_plan_is_written_in_the_dialect_that_is_asked_for(folder):
     assert spark == folder.sureflow("plan", "--dialect", "spark").json
     assert "`n`" in str(spark)
     assert "`n`" not in str(project.plan())
-    with pytest.raises(Unsupported, match="snowflake"):
+    with pytest.raises(UsageError, match="snowflake"):
         project.plan(dialect="snowflak")
 
 
