@@ -26,7 +26,14 @@ HOUR_AGO = (dt.datetime.now(dt.UTC) - dt.timedelta(hours=1)).strftime("%Y-%m-%d 
         ("min_rows(2)", B, "id,n / 1,1", 1),
         ("same_rows_as(b)", B, "id,n / 1,1", 1),
         ("conserves(n, b.n)", "id,n / 1,11", "id,n / 1,12", 1),
-        ("fresh(at, interval 6 hour)", f"at / {HOUR_AGO}", "at / 2020-01-01 00:00:00", 1),
+        # With the clock in its id, two workers would collect different tests.
+        pytest.param(
+            "fresh(at, interval 6 hour)",
+            f"at / {HOUR_AGO}",
+            "at / 2020-01-01 00:00:00",
+            1,
+            id="fresh",
+        ),
     ],
 )
 def test_each_rule_holds_and_breaks_on_data(folder, rule, good, bad, bad_rows):
