@@ -81,3 +81,9 @@ def test_a_glob_takes_no_unfinished_files_and_none_of_a_delta_table(tmp_path):
     put(tmp_path, **{"t/v=1/a.parquet": "", "t/_delta_log/0.json": ""})
     with pytest.raises(errors.StoreError, match="files of the Delta table t"):
         read_files(tmp_path, "t/**/*.parquet")
+
+
+def test_two_folders_that_disagree_on_a_column_are_refused(tmp_path):
+    put(tmp_path, **{"a=1/a=2/a.csv": "k\n1\n"})
+    with pytest.raises(errors.SchemaError, match="give `a` two values"):
+        read_files(tmp_path, "*/*/*.csv")

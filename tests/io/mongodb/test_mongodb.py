@@ -155,3 +155,10 @@ def test_a_declared_number_takes_the_doubles_that_it_holds(mongodb, url, tmp_pat
     folder = project(tmp_path, text, m=url, w="duckdb:w.duckdb")
     folder.run()
     assert folder.rows("out", "n, price") == [(1, Decimal("1.25")), (2, 2)]
+
+
+def test_a_declared_field_that_no_document_has_is_noted(mongodb, url, tmp_path):
+    mongodb.a.insert_one({"price": 1})
+    text = "sources: {a: {from: m.a, columns: {pirce: int32}}}\nflows: {out: {from: a, to: w.out}}"
+    done = project(tmp_path, text, m=url, w="duckdb:w.duckdb").run()
+    assert "Source a: no document has the declared field `pirce`" in done.json["notes"]

@@ -107,6 +107,7 @@ class _CollectionReader:
     declared: Schema = field(default_factory=lambda: Schema(()))
     _layout: Layout | None = None
     """As `describe` last found it: the plan was proved for these types."""
+    _absent: list[str] = field(default_factory=list)
 
     def declaring(self, declared: Schema) -> Reader:
         reader = replace(self, declared=declared, _layout=None)
@@ -117,7 +118,12 @@ class _CollectionReader:
         return self._layout.table
 
     def pin(self, work: Path) -> Pinned:
-        layout = self._layout or self._infer()
+        pinned = self._copied(self._layout or self._infer(), work)
+        absent = (f"no document has the declared field `{name}`" for name in self._absent)
+        pinned.notes = [*pinned.notes, *(absent if pinned.count() else ())]
+        return pinned
+
+    def _copied(self, layout: Layout, work: Path) -> KeyedRecords:
         with self.store.collection(self.name) as collection:
             client = collection.database.client
             hello = client.admin.command("hello")
@@ -146,7 +152,8 @@ class _CollectionReader:
             sharded = collection.database.client.is_mongos
             keyed = not sharded and not {"viewOn", "timeseries"} & set(collection.options())
         present = {name.casefold() for name in root.fields}
-        root.fields |= {f.name: Shape() for f in self.declared if f.name.casefold() not in present}
+        self._absent = [name for name in self.declared.names if name.casefold() not in present]
+        root.fields |= {name: Shape() for name in self._absent}
         declared = match_declared(str(self.name), list(root.fields), self.declared)
         typed = {
             name: shape.typed(declared[name].type if name in declared else None)

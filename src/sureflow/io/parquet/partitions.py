@@ -7,6 +7,7 @@ from urllib.parse import quote, unquote
 
 import pyarrow as pa
 
+from sureflow.errors import SchemaError
 from sureflow.io.protocol import RefusedError
 
 _KEY = b"sureflow-partition/1"
@@ -30,12 +31,16 @@ def folder_of(rows: pa.Table, names: Sequence[str]) -> Path:
 
 def folder_texts(file: PurePath) -> dict[str, str | None]:
     """The columns that the folders above a file name, and the text of each."""
-    pairs = (folder.partition("=") for folder in file.parent.parts)
-    return {
-        _unescaped(name): None if text == _NULL else _unescaped(text)
-        for name, equals, text in pairs
-        if name and equals
-    }
+    texts: dict[str, str | None] = {}
+    for name, equals, text in (folder.partition("=") for folder in file.parent.parts):
+        value = None if text == _NULL else _unescaped(text)
+        if name and equals and texts.setdefault(_unescaped(name), value) != value:
+            raise SchemaError(
+                f"the folders of {file} give `{_unescaped(name)}` two values",
+                code="SF513",
+                next_step="rename one of the folders",
+            )
+    return texts
 
 
 def _unescaped(text: str) -> str:
