@@ -266,3 +266,33 @@ def test_duckdb_rounds_no_value_to_fit_a_narrower_column(folder, type_, fits, ot
     folder.write("a.jsonl", f'{{"k": 1, "v": {fits}}}\n{{"k": 2, "v": {other}}}\n{{"k": 3}}\n')
     folder.project("flows: {out: {from: a.jsonl, to: w.out, on_error: dead_letter}}").run()
     assert (folder.rows("out", "k"), len(folder.rows("_sureflow_dlq"))) == ([(1,), (3,)], 1)
+
+
+def test_replay_orders_latest_by_in_its_own_type(folder):
+    folder.sql("CREATE TABLE t (id BIGINT, v TEXT)")
+    rows = "id,v,who / 1,10,1 / 1,9,9 / 2,9,1 / 2,10,9"
+    folder.project(UPSERT + "    latest_by: v", a=rows, people="id / 1").run()
+    folder.csv("people", "id / 1 / 9").sureflow("retry", "--dead-letters")
+    assert folder.rows("t") == [(1, "10"), (2, "10")]
+
+
+THROUGH_A_VIEW = """
+sources: {a: a.csv}
+flows:
+  doubled: {sql: "select id, v * 2 as v from a where %s"}
+  t: {from: doubled, to: w.t, on_error: dead_letter, columns: {id: id, v: v // %s}%s}
+"""
+
+
+def test_replay_sends_no_record_through_a_view_twice(folder):
+    once = "random() < 2"
+    folder.project(THROUGH_A_VIEW % (once, "(id - 1)", ""), a="id,v / 1,5 / 2,7").run()
+    folder.project(THROUGH_A_VIEW % (once, "1", "")).sureflow("retry", "--dead-letters")
+    assert folder.rows("t") == [(1, 10), (2, 14)]
+
+
+def test_replay_refuses_records_of_another_table_than_the_flow_now_reads(folder):
+    folder.project(THROUGH_A_VIEW % ("true", "(id - 1)", ""), a="id,v / 1,5 / 2,7").run()
+    folder.project(THROUGH_A_VIEW % ("true", "1", ", expect: {two: source.count() == 2}"))
+    assert "SF803" in folder.sureflow("retry", "--dead-letters", expect=8).err
+    assert folder.rows("t") == [(2, 14)]

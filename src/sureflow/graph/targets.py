@@ -26,6 +26,22 @@ class Fitted:
 
     output: Output
     table: TargetTable
+    respells_json: bool = False
+    """Whether the store may give JSON back in another text than it took, as `jsonb` does."""
+
+    @cached_property
+    def holds_json(self) -> bool:
+        return any(JSON in t.parts(field.type) for field in self.table.schema)
+
+    @cached_property
+    def respelled(self) -> frozenset[str]:
+        """The output's columns in which readers may find another text than was computed."""
+        return frozenset(
+            mine.name
+            for mine, its in zip(self.output.schema, self.table.schema, strict=True)
+            if self.respells_json and JSON in t.parts(its.type)
+            if JSON in t.parts(mine.type) or not _as_json(mine.type, its.type)
+        )
 
     @cached_property
     def converts(self) -> bool:
@@ -77,6 +93,12 @@ def fit_graph(graph: Graph) -> dict[str, tuple[Fitted, ...]]:
         for flow in graph.flows
         if flow.connection
     }
+
+
+def readers_of_respelled(graph: Graph, fitted: Mapping[str, tuple[Fitted, ...]]) -> set[str]:
+    """The flows whose proofs may rest on the text that a store has since changed."""
+    tables = {fit.output.name for fits in fitted.values() for fit in fits if fit.respelled}
+    return {flow.name for flow in graph.flows if tables and tables & graph.lineage(flow.inputs)}
 
 
 def conversion_hazards(
@@ -160,7 +182,8 @@ def _fit(flow: Flow, output: Output, name: TableName, store: TargetStore) -> Fit
                 next_step="cast the value in the flow, or change the table's column",
             ) from None
     key = tuple(fields[column].name for column in output.key)
-    return Fitted(output, TargetTable(name, Schema(tuple(fields.values())), key))
+    table = TargetTable(name, Schema(tuple(fields.values())), key)
+    return Fitted(output, table, getattr(store, "respells_json", False))
 
 
 def _touching(output: Output, columns: Sequence[str]) -> str:

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -20,7 +20,6 @@ from sureflow.io.changes import (
     Change,
     NoChange,
     bounded,
-    checksum_of,
     identities,
     pair_off,
     table_of,
@@ -36,6 +35,11 @@ from sureflow.plan.types import Value
 CURSOR_FORMAT = "sureflow-cursor/1"
 
 
+def _state_of(batches: Iterable[pa.RecordBatch]) -> Checksum:
+    """Unlike the rows' checksum, it moves when JSON is only spelled anew."""
+    return sum((Checksum.of(identities(batch)) for batch in batches), Checksum())
+
+
 class AppendedRows:
     """`Tracked` for a table that is expected to grow only past its cursor. A checksum tells."""
 
@@ -44,7 +48,7 @@ class AppendedRows:
 
     @cached_property
     def position(self) -> Json:
-        state = checksum_of(self._rows.batches(self._rows.schema.names)).to_json()
+        state = _state_of(self._rows.batches(self._rows.schema.names)).to_json()
         greatest = _greatest(self._rows.batches([self._column]), None)
         return {"state": state, "column": self._column, "cursor": json_value(greatest)}
 
@@ -56,9 +60,8 @@ class AppendedRows:
         newer = (b.filter(pc.greater(b[column], last)) for b in self._rows.batches(schema.names))
         trust = f"the rows with a greater {column}, which the source's checksum confirms"
         change = Change(table_of(bounded(newer), schema), table_of((), schema), trust)
-        if (Checksum.from_json(since["state"]) + change.checksum).to_json() != self.position[
-            "state"
-        ]:
+        reached = Checksum.from_json(since["state"]) + _state_of(change.inserts.to_batches())
+        if reached.to_json() != self.position["state"]:
             raise NoChange("rows at or below its cursor have changed")
         return change
 

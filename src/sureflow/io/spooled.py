@@ -24,6 +24,26 @@ def row_ranges(count: int, rows: int) -> list[Piece]:
     return [{"start": start, "stop": min(start + rows, count)} for start in starts]
 
 
+def _bit_for_bit(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """A query can tell two spellings of JSON, or of zero, apart, and a row's hash can't."""
+    columns = list(map(_bits, batch.columns))
+    return pa.record_batch(columns, names=batch.schema.names) if columns else batch
+
+
+def _bits(array: pa.Array) -> pa.Array:
+    if pa.types.is_floating(array.type):
+        return array.cast(pa.float64()).view(pa.int64())
+    if pa.types.is_list(array.type):
+        items, own = _bits(array.values), array.buffers()[:2]
+        return pa.Array.from_buffers(
+            pa.list_(items.type), len(array), own, offset=array.offset, children=[items]
+        )
+    if pa.types.is_struct(array.type) and array.type.num_fields:
+        fields = list(map(_bits, array.flatten()))
+        return pa.StructArray.from_arrays(fields, array.type.names, mask=array.is_null())
+    return array.storage if array.type == pa.json_() else array
+
+
 class SpooledRecords:
     """Implements `Pinned` for records that can be read only once, or only from the start.
 
@@ -55,7 +75,7 @@ class SpooledRecords:
         digest = hashlib.sha256()
 
         def digested(batch: pa.RecordBatch) -> pa.RecordBatch:
-            digest.update(row_hashes(batch).T.tobytes())
+            digest.update(row_hashes(_bit_for_bit(batch)).T.tobytes())
             return batch
 
         pinned = cls(name, table, map(digested, batches), work)

@@ -145,7 +145,18 @@ class FlowBuild:
         spine = spine_of(flow.plan, through_windows=flow.picks_latest)
         # `source.sum(x)` speaks of the table that the flow names, so a view stays its driver.
         by_source = any(t.side == "source" for e in flow.expect for t in e.aggregates)
-        return spine if by_source else through_views(spine, self.context.views)
+        # A replay fuses every view, and must not take a view's rows through it again.
+        first = self.context.state.get(f"driver/{flow.name}")
+        views = {name: plan for name, plan in self.context.views.items() if name != first}
+        return spine if by_source else through_views(spine, views)
+
+    @property
+    def driver_name(self) -> str:
+        """Whose rows the records are. Sources are not told apart, since one may be renamed."""
+        driver = self.spine.driver
+        if not isinstance(driver, Scan):
+            return "its query"
+        return driver.table if driver.table in self.context.graph.producers else "a source"
 
     def published(self) -> bool:
         """The target has the last word: a run may have died just after its commit."""
@@ -187,8 +198,8 @@ class FlowBuild:
         """Only a load of every row, under their own names and types, can speak for a table."""
         if self.flow.settings.mode != "replace" or len(self.journal.rounds) > 1:
             return {}
-        if self.flow.name in self.context.unsettled:
-            return {}  # the proof rests on a validation of other rows
+        if self.flow.name in self.context.unsettled | self.context.reads_respelled:
+            return {}  # the proof rests on other rows than those that were read
         promises = self.context.proof.flows[self.flow.name].promises
         return {f.table.name: promises[f.output.name] for f in self.fitted if not f.converts}
 
@@ -196,6 +207,8 @@ class FlowBuild:
         """Stage every partition that is not done. None if some failed."""
         context, flow, spine = self.context, self.flow, self.spine
         driver = spine.driver
+        if flow.settings.dead_letters:
+            context.state.put(f"driver/{flow.name}", self.driver_name)
         records: Records
         if isinstance(driver, Scan) and driver.table not in context.views:
             records = pinned = self.records_of(driver.table)
@@ -281,7 +294,8 @@ class FlowBuild:
     def _proved_total(self) -> bool:
         """Of the flow, and of every view that is fused into it."""
         context, flow = self.context, self.flow
-        if flow.name in context.unsettled or any(fit.converts for fit in self.fitted):
+        doubted = flow.name in context.unsettled | context.reads_respelled
+        if doubted or any(fit.converts for fit in self.fitted):
             return False
         fused = context.graph.lineage(flow.inputs, stop_at_stored=True) & set(context.views)
         return all(context.proof.flows[name].total for name in (flow.name, *fused))

@@ -73,6 +73,10 @@ class ChangeSearch:
             change = self.recomputed_and_diffed(plan, fit, recorded, why)
         if change.deletes.num_rows and not getattr(self.store, "removes_rows", False):
             raise NoChange(f"rows are deleted, and a {self.store.kind} table only takes inserts")
+        if (change.size and fit.respelled) or (
+            change.deletes.num_rows and fit.respells_json and fit.holds_json
+        ):
+            raise NoChange("its table spells JSON anew, so a change's rows are not those stored")
         if upkeep.how != "unchanged" and getattr(self.store, "wants_whole", False):
             raise NoChange("the last write to its sink failed")
         if context.options.audit:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from sureflow.errors import AuditError, PostconditionError, PreconditionError, SureflowError
 from sureflow.graph.proving import Claim
 from sureflow.plan.display import show_records
-from sureflow.plan.rules import Condition, References, Rule, Unique, other_table
+from sureflow.plan.rules import Condition, References, Rule, Unique, other_table, own_columns
 from sureflow.run.context import Context
 from sureflow.verification.assertions import rule_result
 from sureflow.verification.data import Data
@@ -60,6 +60,7 @@ def settle(
 ) -> list[RuleResult]:
     """A result for each claim. A broken one is a problem of the flow."""
     unsettled = flow in context.unsettled
+    doubted = [unsettled or _on_respelled(context, flow, claim) for claim in claims]
     results = {index: _unchecked(claim) for index, claim in enumerate(claims)}
     to_check: dict[str, list[int]] = {}
     for index, claim in enumerate(claims):
@@ -68,14 +69,16 @@ def settle(
             continue
         if why := unsettled and _why_not(context, flow, rule, replay=replay):
             results[index] = replace(results[index], status="not_run", evidence="data", detail=why)
-        elif not proved or ((unsettled or context.options.audit) and not _is_approximate(rule)):
+        elif not proved or (
+            (doubted[index] or context.options.audit) and not _is_approximate(rule)
+        ):
             to_check.setdefault(claim.table, []).append(index)
     for table, indices in to_check.items():
         findings = check(data, table, [claims[index].rule for index in indices])
         for index, finding in zip(indices, findings, strict=True):
             claim = claims[index]
-            audited = claim.handling == "proved" and not unsettled
-            evidence: Evidence = "target" if unsettled else "data"
+            audited = claim.handling == "proved" and not doubted[index]
+            evidence: Evidence = "target" if doubted[index] else "data"
             result = rule_result(claim.subject, claim.kind, claim.rule, finding, evidence)
             result = replace(result, table=results[index].table)
             if result.status == "broken":
@@ -85,6 +88,13 @@ def settle(
                 result = replace(result, evidence="proved", audited=True)
             results[index] = result
     return list(results.values())
+
+
+def _on_respelled(context: Context, flow: str, claim: Claim) -> bool:
+    """A proof speaks of JSON as it was computed, and not as `jsonb` gives it back."""
+    fits = (fit for fit in context.fitted.get(flow, ()) if fit.output.name == claim.table)
+    on_own = any(fit.respelled.intersection(own_columns(claim.rule)) for fit in fits)
+    return on_own or flow in context.reads_respelled
 
 
 def _is_approximate(rule: Rule) -> bool:

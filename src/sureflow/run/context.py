@@ -76,6 +76,8 @@ class Context:
     views: dict[str, Plan] = field(default_factory=dict)
     unsettled: set[str] = field(default_factory=set)
     """Tables whose rows may come from another snapshot than the one that was validated."""
+    reads_respelled: set[str] = field(default_factory=set)
+    """Flows that rest on JSON which a store spells anew, so that their proofs are not enough."""
     gated: dict[str, Checked] = field(default_factory=dict)
     """The `verify` assertions that failed inside a publishing transaction."""
     tracked: dict[str, Tracked] = field(default_factory=dict)

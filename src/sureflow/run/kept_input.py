@@ -28,11 +28,18 @@ class KeptInput:
     def position(self) -> Json:
         return {"version": self.kept["version"], "state": self.kept["tables"][self.index]}
 
+    def may_be_respelled(self, since: Json) -> bool:
+        """Since then. Its state does not show that, as no checksum does."""
+        moved = since.get("version") != self.kept["version"]
+        return bool(moved and self.build.fitted[self.index].holds_json)
+
     def changes(self, since: Json) -> Change:
         build, fit = self.build, self.build.fitted[self.index]
         if build.change is None or build.before is None:
             raise NoChange("it was recomputed")
         change = build.change
+        if self.may_be_respelled(since) and build.before["version"] != since.get("version"):
+            raise NoChange("it has JSON, and has moved on by more than this run's change")
         if build.before["tables"][self.index] != since["state"]:
             change = self._logged(since["state"])
         return replace(change, trust="the change that was written to it").each(

@@ -24,25 +24,31 @@ class LaterRows:
         """The numbers of the records that lose."""
         table, order = self.fit.table, self.stored.schema.fields[-1]
         data = self.context.data().including({"new": rows[table.name], "old": self.stored})
-        data = self._in_own_type(data)
+        data = in_own_order(data, self.fit)
         later = f"new.{quoted(order.name)} < old.{quoted(order.name)}"
         unset = f"new.{quoted(order.name)} IS NULL AND old.{quoted(order.name)} IS NOT NULL"
         match = f"{same_key('new', 'old', table.key)} AND ({later} OR {unset})"
         found = data.query(f"SELECT new.{RECORD} FROM new SEMI JOIN old ON {match}", "new", "old")
         return [record for (record,) in data.rows(found)]
 
-    def _in_own_type(self, data: Data) -> Data:
-        """A table may keep a number as text, which has another order."""
-        order = self.stored.schema.fields[-1]
-        own = replace(order, type=self.fit.output.schema[self.fit.output.latest_by or ""].type)
-        if own == order:
-            return data
 
-        def restored(name: str) -> Dataset:
-            fields = (own if field.name == own.name else field for field in data.schema(name))
-            return data.spool(converted(data.scan(name), Schema(tuple(fields)), back=True))
+def order_column(fit: Fitted) -> str:
+    """The table's name for `latest_by`."""
+    return fit.table.schema.names[fit.output.schema.names.index(fit.output.latest_by)]
 
-        return data.including({name: restored(name) for name in ("new", "old")})
+
+def in_own_order(data: Data, fit: Fitted) -> Data:
+    """A table may keep a number as text, which has another order. `data` has `new` and `old`."""
+    order = fit.table.schema[order_column(fit)]
+    own = replace(order, type=fit.output.schema[fit.output.latest_by or ""].type)
+    if own == order:
+        return data
+
+    def restored(name: str) -> Dataset:
+        fields = (own if field.name == own.name else field for field in data.schema(name))
+        return data.spool(converted(data.scan(name), Schema(tuple(fields)), back=True))
+
+    return data.including({name: restored(name) for name in ("new", "old")})
 
 
 def later_rows(context: Context, flow: Flow) -> LaterRows | None:
@@ -51,8 +57,7 @@ def later_rows(context: Context, flow: Flow) -> LaterRows | None:
     fit = next((fit for fit in context.fitted[flow.name] if fit.output.latest_by), None)
     if fit is None or flow.settings.mode != "upsert" or not store.readable:
         return None
-    table = fit.table
-    order = table.schema.names[fit.output.schema.names.index(fit.output.latest_by)]
+    table, order = fit.table, order_column(fit)
     present = store.existing(table.name)
     if present is None or order in table.key or not {*table.key, order} <= set(present.names):
         return None

@@ -23,6 +23,7 @@ from sureflow.plan.types import Row, Schema
 from sureflow.redaction import MASK
 from sureflow.run.build import FlowBuild
 from sureflow.run.journal import Round
+from sureflow.run.outdated import in_own_order, order_column
 from sureflow.run.partition import MASKED
 from sureflow.run.publish import Publisher
 from sureflow.verification.tables import read_back, rows_written
@@ -100,6 +101,14 @@ def stage_replay(build: FlowBuild) -> Publisher | None:
             cause="these records would join rows that were read at another time",
             next_step=f"replay that run's dead letters, with `--run {later}`",
         )
+    first = context.state.get(f"driver/{build.flow.name}", build.driver_name)
+    if first != build.driver_name:
+        raise ProjectChangedError(
+            f"the dead letters of flow `{build.flow.name}` no longer fit it",
+            code="SF803",
+            cause=f"they are rows of {first}, and it now takes those of {build.driver_name}",
+            next_step="undo that change, or start a new run with `sureflow run`",
+        )
     driver = build.spine.driver
     records = _Letters(driver.schema if isinstance(driver, Scan) else schema_of(driver), letters)
     guard = _NewerRows(build)
@@ -156,15 +165,15 @@ class _NewerRows:
         build, table = self._build, fit.table
         stored: Dataset | None = build.store.stored(table)
         match = same_key("new", "old", table.key)
-        if fit.output.latest_by:
-            column = quoted(fit.output.latest_by)
-            match += f" AND NOT coalesce(new.{column} > old.{column}, false)"
-        elif self._untouched:
+        if self._untouched and not fit.output.latest_by:
             # Every row is then from before this run, apart from those that the run wrote.
             stored = build.journal.trace(self._rounds, build.fitted.index(fit), table)
         if stored is None:
             return []
         data = build.context.data().including({"new": rows, "old": stored})
+        if fit.output.latest_by:
+            data, column = in_own_order(data, fit), quoted(order_column(fit))
+            match += f" AND NOT coalesce(new.{column} > old.{column}, false)"
         found = data.query(f"SELECT new.{RECORD} FROM new SEMI JOIN old ON {match}", "new", "old")
         return [record for (record,) in data.rows(found)]
 

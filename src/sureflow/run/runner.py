@@ -23,7 +23,7 @@ from sureflow.errors import (
 from sureflow.graph.identity import graph_digest
 from sureflow.graph.model import Graph
 from sureflow.graph.proving import GraphProof
-from sureflow.graph.targets import conversion_hazards, fit_graph
+from sureflow.graph.targets import conversion_hazards, fit_graph, readers_of_respelled
 from sureflow.io.protocol import Reader
 from sureflow.plan.rules import Table
 from sureflow.report.model import Problem, Report
@@ -167,6 +167,7 @@ class _Run:
                 tables = [output.table for output in flow.outputs if output.table]
                 context.retrying(partial(graph.targets[flow.connection].lock, tables))
         context.fitted = context.retrying(lambda: fit_graph(graph))
+        context.reads_respelled = readers_of_respelled(graph, context.fitted)
         context.fuse_views()
         self._flows = Flows(context)
         return self._flows

@@ -14,6 +14,7 @@ from sureflow.io.protocol import Commit, Json
 from sureflow.plan.fingerprint import rule_fingerprint
 from sureflow.plan.rules import Condition, References, Rule, Unique
 from sureflow.run.context import Context
+from sureflow.run.kept_input import KeptInput
 from sureflow.semantics.properties import is_timeless
 from sureflow.verification.data import Data
 from sureflow.verification.results import Finding
@@ -50,11 +51,13 @@ def change_since(context: Context, name: str, since: Json | None) -> Change:
     now = position(context, name)
     if since is None or now["state"] is None:
         raise NoChange("it has no version to go by")
-    if (now["state"], now.get("id")) == (since["state"], since.get("id")):
+    found = tracked(context, name)
+    respelled = isinstance(found, KeptInput) and found.may_be_respelled(since)
+    if (now["state"], now.get("id")) == (since["state"], since.get("id")) and not respelled:
         return Change.none(context.graph.schemas[name])
     if context.cluster:
         raise NoChange("it changed, and a cluster computes whole tables")
-    key, found = (name, repr(since)), tracked(context, name)
+    key = (name, repr(since))
     if found is None:
         raise NoChange("it changed, and keeps no log of how")
     if key not in context.changes:

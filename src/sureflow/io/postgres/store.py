@@ -40,6 +40,7 @@ class PostgresStore:
     kind = "postgresql"
     readable = True
     removes_rows = True
+    respells_json = True
 
     def __init__(self, url: str, options: Mapping[str, Any] | None = None) -> None:
         self._server = Server(url, options or {})
