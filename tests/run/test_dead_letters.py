@@ -296,3 +296,27 @@ def test_replay_refuses_records_of_another_table_than_the_flow_now_reads(folder)
     folder.project(THROUGH_A_VIEW % ("true", "1", ", expect: {two: source.count() == 2}"))
     assert "SF803" in folder.sureflow("retry", "--dead-letters", expect=8).err
     assert folder.rows("t") == [(2, 14)]
+
+
+DIVIDING = """
+flows:
+  t: {from: a.csv, to: w.t, columns: {id: id, v: "%s"}, %s}
+"""
+
+
+def test_a_replay_lets_no_run_resume_under_a_changed_project(folder):
+    cut = "partition_rows: 1"
+    folder.project(DIVIDING % ("v // (id - 1)", cut), a="id,v / 1,5 / 2,-7").run(expect=6)
+    folder.project(DIVIDING % ("greatest(v, 0)", cut + ", ensures: [v >= 0]"))
+    folder.sureflow("retry", "--dead-letters", expect=6)
+    folder.sureflow("resume", expect=8)
+    assert folder.rows("t") is None
+
+
+def test_a_rule_that_came_with_a_replay_is_not_said_of_the_earlier_rows(folder):
+    settings = "on_error: dead_letter, on_unproved: check, ensures: [id > 0%s]"
+    folder.project(DIVIDING % ("v // (id - 1)", settings % ""), a="id,v / 1,5 / 2,-7").run()
+    folder.project(DIVIDING % ("v", settings % ", v >= 0"))
+    done = folder.sureflow("retry", "--dead-letters")
+    assert folder.rows("t") == [(1, 5), (2, -7)]
+    assert [done.rule(rule)["status"] for rule in ("id > 0", "v >= 0")] == ["holds", "not_run"]

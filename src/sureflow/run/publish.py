@@ -9,7 +9,7 @@ from sureflow.engines.protocol import Dataset
 from sureflow.errors import PostconditionError
 from sureflow.io.protocol import Json, Publication, Staging, Stored, TargetTable
 from sureflow.io.spool import Spool
-from sureflow.plan.fingerprint import digest
+from sureflow.plan.fingerprint import digest, rule_fingerprint
 from sureflow.plan.rules import Unique
 from sureflow.plan.types import Schema
 from sureflow.run.build import FlowBuild
@@ -29,6 +29,27 @@ class _Copy(Spool):
     """A table of the publishing transaction, which any thread can then read. It is `Stored`."""
 
     keys: Sequence[tuple[str, ...]] = ()
+
+
+def _of_every_round(build: FlowBuild, rules: list[RuleResult]) -> list[RuleResult]:
+    """A replay checks its own rows, and may bring a rule that the earlier ones never met."""
+    state, key = build.context.state, f"held/{build.flow.name}"
+    marks = [
+        digest(claim.table, rule_fingerprint(claim.rule))
+        for claim in build.context.proof.flows[build.flow.name].claims
+    ]
+    earlier = state.get(key, marks) if len(build.journal.rounds) > 1 else marks
+    why = "it holds for the replayed records, and is not known of the rows before them"
+    rules = [
+        replace(result, status="not_run", detail=why)
+        if result.status == "holds" and mark not in earlier
+        else result
+        for mark, result in zip(marks, rules, strict=True)
+    ]
+    # A replay with a broken rule is not published, and takes nothing from the earlier rows.
+    if all(result.status != "broken" for result in rules):
+        state.put(key, [m for m, r in zip(marks, rules, strict=True) if r.status == "holds"])
+    return rules
 
 
 @dataclass(slots=True)
@@ -59,6 +80,8 @@ class Publisher:
         rules = context.retrying(
             lambda: settle(context, flow.name, claims, data, replay=replay, check=build.check)
         )
+        if flow.settings.dead_letters:
+            rules = _of_every_round(build, rules)
         counts = count_records(journal.records(journal.rounds), journal.rounds)
         wipes = flow.settings.mode == "replace" and counts.rejected and not counts.written
         if (

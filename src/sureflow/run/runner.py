@@ -60,6 +60,8 @@ def execute(
             cause="a query, rule, setting or connection differs, or the columns of a source",
             next_step="undo the change, or start a new run with `sureflow run`",
         )
+    if state.get("config_hash", config_hash) != config_hash:
+        state.put("changed_for_replay", True)
     state.put("config_hash", config_hash)
     started = state.get("started") or datetime.now(UTC).isoformat()
     state.put("started", started)
@@ -182,6 +184,12 @@ class _Run:
         if context.state.get("validated") and flows.all_published():
             self._verify(flows, sources_at_hand=False)
             return
+        if context.state.get("changed_for_replay"):
+            raise ProjectChangedError(
+                f"the project has changed since run {context.state.id} began",
+                cause="what it has built would be mixed with rows of the project that was replayed",
+                next_step="start a new run with `sureflow run`",
+            )
         self._validate(will_build=True)
         if context.report.problems:
             return
