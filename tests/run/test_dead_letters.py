@@ -320,3 +320,42 @@ def test_a_rule_that_came_with_a_replay_is_not_said_of_the_earlier_rows(folder):
     done = folder.sureflow("retry", "--dead-letters")
     assert folder.rows("t") == [(1, 5), (2, -7)]
     assert [done.rule(rule)["status"] for rule in ("id > 0", "v >= 0")] == ["holds", "not_run"]
+
+
+DECLARED = """
+sources: {a: {from: a.csv, columns: {id: int64, v: '%s'}, %s}}
+flows: {t: {from: a, to: w.t, on_error: dead_letter}}
+"""
+
+
+@pytest.mark.parametrize(
+    ("text", "kind", "option"),
+    [
+        ("1.234", "decimal(6,3)", "decimal: ','"),
+        ("2024-01-13", "date", "date_format: '%Y-%d-%m'"),
+        ("9007199254740993", "float64", ""),
+        ("1e999", "float64", ""),
+        ("1_0", "int64", ""),
+    ],
+)
+def test_replay_reads_no_value_that_its_source_refused(folder, text, kind, option):
+    folder.project(DECLARED % (kind, option), a=f"id,v / 1, / 2,{text}").run()
+    for _ in range(2):
+        folder.sureflow("retry", "--dead-letters")
+        assert (folder.rows("t"), len(letters(folder))) == ([(1, None)], 1)
+
+
+def test_replay_rounds_no_number(folder):
+    folder.sql("CREATE TABLE a AS SELECT * FROM (VALUES (1, 16777217), (2, 16777219)) t(id, v)")
+    folder.project(DECLARED.replace("a.csv", "w.a") % ("float32", "")).run()
+    folder.sql("UPDATE _sureflow_dlq SET record = replace(record, '16777219', '0.1')")
+    folder.sureflow("retry", "--dead-letters")
+    assert (folder.rows("t", "id, v::text"), len(letters(folder))) == ([(2, "0.1")], 1)
+
+
+def test_a_record_that_fails_again_keeps_its_digits(folder):
+    folder.project(DECLARED % ("decimal(5,2)", ""), a="id,v / 1,1 / 2,x").run()
+    folder.sql("""UPDATE _sureflow_dlq SET record = '{"id": 2, "v": 2.00000000000000000001}'""")
+    for _ in range(2):
+        folder.sureflow("retry", "--dead-letters")
+    assert folder.rows("t") == [(1, 1)]

@@ -7,6 +7,7 @@ import decimal
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import pyarrow as pa
 
@@ -17,7 +18,8 @@ from sureflow.graph.targets import Fitted
 from sureflow.io.protocol import RECORD, BadRecord, DeadLetter, Json, Piece, TableName
 from sureflow.io.records import value_from_json
 from sureflow.io.sql_text import quoted, same_key
-from sureflow.plan.arrow import to_arrow
+from sureflow.plan import types as t
+from sureflow.plan.arrow import arrow_type, to_arrow
 from sureflow.plan.relations import Scan, schema_of
 from sureflow.plan.types import Row, Schema
 from sureflow.redaction import MASK
@@ -63,10 +65,13 @@ class _Letters:
             or set(record) != set(self.schema.names)
         ):
             raise ValueError(letter.reason)
+        if any(_is_unmended(letter, *item) for item in _as_found(letter).items()):
+            raise ValueError(letter.reason)
         row = []
         for column in self.schema:
             try:
                 row.append(value_from_json(record[column.name], column.type))
+                _require_exact(record[column.name], column.type)
             except ValueError as error:
                 raise ValueError(f"`{column.name}`: {error}") from None
             if row[-1] is None and not column.nullable:
@@ -79,12 +84,45 @@ def _is_masked(letter: DeadLetter) -> bool:
     return letter.reason.endswith(MASKED) and MASK in letter.record
 
 
+def _is_unmended(letter: DeadLetter, name: str, value: Any) -> bool:
+    """What a file's reader refused is in that file's spelling, where `1.234` may be a thousand."""
+    from sureflow.io.files.batches import refusal_of  # most runs replay nothing
+
+    refusal = refusal_of(name, value)
+    return "…" not in refusal and refusal in letter.reason  # a long one may be mended past the cut
+
+
+def _require_exact(value: Any, type_: t.Type) -> None:
+    """Python reads `1_0`, and rounds to a double, where no source does."""
+    match type_:
+        case _ if value is None:
+            return
+        case t.List():
+            for item in value:
+                _require_exact(item, type_.element)
+        case t.Struct():
+            for name, inner in type_.fields:
+                _require_exact(value.get(name), inner)
+        case t.Integer() | t.Decimal() if "_" in str(value):
+            raise ValueError(f"{value!r} is not a number")
+        case t.Float():
+            from sureflow.io.files.numbers import round_trips
+
+            held = pa.scalar(float(text := str(value))).cast(arrow_type(type_)).as_py()
+            if "_" in text or not round_trips(text, held):
+                raise ValueError(f"{type_} can't hold {text} unchanged")
+
+
 def _as_found(letter: DeadLetter) -> Json:
     try:
-        record = json.loads(letter.record)
+        record = json.loads(letter.record, parse_float=_with_every_digit)
     except ValueError:
         record = letter.record
     return record if isinstance(record, dict) else {"_raw": letter.record}
+
+
+def _with_every_digit(text: str) -> float | str:
+    return float(text) if decimal.Decimal(repr(float(text))) == decimal.Decimal(text) else text
 
 
 def stage_replay(build: FlowBuild) -> Publisher | None:

@@ -78,6 +78,11 @@ def sort_records(
 def _reason(field: t.Field, value: Any) -> str:
     if value is None:
         return f"`{field.name}` is NULL, and is declared not null"
+    return f"{refusal_of(field.name, value)} {field.type} can't hold unchanged"
+
+
+def refusal_of(name: str, value: Any) -> str:
+    """How a reason begins. A replay knows by it that the value has not been mended."""
     shown = repr(value)
     shown = shown if len(shown) <= 60 else shown[:59] + "…"
-    return f"`{field.name}` is {shown}, which {field.type} can't hold unchanged"
+    return f"`{name}` is {shown}, which"

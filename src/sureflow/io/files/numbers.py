@@ -182,11 +182,11 @@ def _floats(plain: pa.Array, type_: t.Float) -> pa.Array:
     pairs = zip(
         plain.filter(doubtful).to_pylist(), floats.filter(doubtful).to_pylist(), strict=True
     )
-    held = [number if _round_trips(text, number) else None for text, number in pairs]
+    held = [number if round_trips(text, number) else None for text, number in pairs]
     return pc.replace_with_mask(floats, doubtful, pa.array(held, floats.type))
 
 
-def _round_trips(text: str, number: float) -> bool:
+def round_trips(text: str, number: float) -> bool:
     exact = decimal.Decimal(text)
     if not math.isfinite(number):
         return not exact.is_finite()
