@@ -24,7 +24,7 @@ _READERS = (
     "pyarrow.ipc.open_file",
     "pyarrow.dataset.Scanner",
     "sureflow.io.files.parts.Part.chunks",
-    "sureflow.checksum.row_hash._fold",
+    "sureflow.checksum.row_hash._hashes",
     "sureflow.engines.duckdb.DuckDBEngine.execute",
 )
 
