@@ -244,3 +244,22 @@ def test_a_damaged_state_file_is_a_clear_error(folder):
     next(folder.path.glob(".sureflow/runs/*/state.db")).write_bytes(b"not a database" * 99)
     assert "SF503" in folder.sureflow("resume", expect=5).err
     folder.run()
+
+
+def test_no_partition_is_kept_whose_lookup_has_changed(folder):
+    folder.sql("CREATE TABLE rates AS FROM (VALUES (1::bigint, -5::bigint), (2, 0)) t(id, rate)")
+    text = """
+    sources: {a: a.csv}
+    flows:
+      rates: {from: more.csv, to: w.rates, mode: append, key: [id]}
+      out:
+        sql: select a.id, r.rate, 10 // r.rate as share from a join rates r on r.id = a.id
+        to: w.out
+        partition_rows: 1
+        requires: {rates: [rate >= 0]}
+        ensures: [rate >= 0]
+    """
+    folder.project(text, a="id / 1 / 2", more="id,rate / 3,1").run(expect=6)
+    folder.sql("UPDATE rates SET rate = 5 WHERE id < 3")
+    folder.sureflow("retry")
+    assert folder.rows("out") == [(1, 5, 2), (2, 5, 2)]

@@ -30,6 +30,7 @@ from sureflow.io.protocol import (
 from sureflow.plan.fingerprint import digest
 from sureflow.plan.relations import Plan, Scan
 from sureflow.plan.rules import Condition, Rule, Table, Unique, own_columns
+from sureflow.plan.traversal import inline, tables
 from sureflow.report.model import Upkeep
 from sureflow.run.context import Context
 from sureflow.run.inputs import short_read
@@ -179,10 +180,10 @@ class FlowBuild:
         return False
 
     def open_staging(self, round_: Round, mode: Mode, replayed: tuple[str, ...] = ()) -> Staging:
-        state, tables = self.context.state, tuple(fit.table for fit in self.fitted)
+        state, targets = self.context.state, tuple(fit.table for fit in self.fitted)
         letters = self.flow.settings.dead_letters
         load = Load(
-            round_.load_id, state.id, self.flow.name, mode, tables, state.work, letters, replayed
+            round_.load_id, state.id, self.flow.name, mode, targets, state.work, letters, replayed
         )
         load = replace(load, partition_by=self._partition_by(), promised=self._promised())
         load = replace(load, durable=state.durable, recompute=self.whole_table)
@@ -213,12 +214,12 @@ class FlowBuild:
         if isinstance(driver, Scan) and driver.table not in context.views:
             records = pinned = self.records_of(driver.table)
             rows = flow.settings.partition_rows
-            round_ = self._round(pinned.version, pinned.count())
+            round_ = self._round(self._with_made_inputs(pinned.version), pinned.count())
             splits = spine.splits and not context.cluster  # Spark cuts the work by itself
             round_.pieces = round_.pieces or ([*pinned.pieces(rows)] if splits else [None])
         else:
             records = _QueryRecords(context.data(flow), driver, self._proved_total())
-            round_ = self._round(None, None)
+            round_ = self._round(self._with_made_inputs(None), None)
             round_.pieces = [None]
         staging = self.open_staging(round_, flow.settings.mode)
         if flow.name in context.unsettled and staging.done():
@@ -277,6 +278,14 @@ class FlowBuild:
         for error in failures[:_PROBLEMS_SHOWN]:
             context.fail(error, self.flow.name)
         return not failures
+
+    def _with_made_inputs(self, version: str | None) -> str | None:
+        """Another flow's table may be edited before a resume, and its readers then start again."""
+        context = self.context
+        read = tables(inline(self.flow.plan, context.views))
+        made = sorted(name for name in read if name in context.graph.producers)
+        versions = [context.inputs.pinned(name).version for name in made]
+        return digest(version, versions) if made else version
 
     def _round(self, version: str | None, in_source: int | None) -> Round:
         basis = digest(version, [str(fit.table.schema) for fit in self.fitted])
