@@ -172,3 +172,15 @@ def test_a_value_that_is_spelled_anew_for_a_text_column_is_pointed_out(folder):
     assert "SF516" in folder.project(text % "", a="v / 1.1 / 1.10").run().err
     assert "SF516" not in folder.project(text % ", columns: {v: text}").run().err
     assert folder.rows("out") == [("1.1",), ("1.10",)]
+
+
+def test_a_repeated_append_checks_what_its_readers_assume(folder):
+    text = """
+    flows:
+      t: {from: a.csv, to: w.t, mode: append, key: [id], ensures: [unique(v)], on_unproved: check}
+      out: {sql: select v from t, to: w.out, ensures: [unique(v)]}
+    """
+    folder.project(text, a="id,v / 1,7").run()
+    folder.sql("INSERT INTO t VALUES (2, 7)")
+    folder.run(expect=7)
+    assert folder.rows("out") == [(7,)]

@@ -138,7 +138,7 @@ class Publisher:
                 build.prepare(publication)
                 publication.apply()
                 build.gate(publication)
-            if applies and (replay or flow.settings.mode != "replace"):
+            if replay or flow.settings.mode != "replace":  # even unapplied: readers assume them
                 self._check_keys(publication)
             if flow.settings.publish_verified and not self.blocked:
                 self._verify_inside(publication, record)
