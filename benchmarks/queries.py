@@ -1,6 +1,7 @@
 """The 22 TPC-H queries on the same Parquet files, timed inside the process after its imports.
 
-Our side has read and proved each query before the clock starts, as a run has before it builds.
+Before the clock starts, both sides have opened DuckDB, and ours has read and proved each query, as
+a run has before it builds.
 """
 
 import json
@@ -11,7 +12,7 @@ import duckdb
 
 from benchmarks.measure import Pair, Side
 from sureflow.engines.duckdb import DuckDBEngine
-from sureflow.engines.protocol import ParquetFiles
+from sureflow.engines.protocol import EngineOptions, ParquetFiles
 from sureflow.frontends.sql import bind_query
 from sureflow.prover import prove
 from tests.support import tpc
@@ -29,11 +30,12 @@ def pairs(folder):
 def plans():
     files, schemas, known = tpc.files("h", 1), tpc.schemas("h"), tpc.tpch_tables()
     tables = {name: ParquetFiles(name, schemas[name], (path,)) for name, path in files.items()}
-    engine = DuckDBEngine()
+    engine = DuckDBEngine(EngineOptions(eager=True))
 
     def prepared(text):
         plan = bind_query(text, schemas, semantics="duckdb")
         total = prove(plan, known, (), explain=False).total
+        engine.check(plan)
         return lambda: list(engine.execute(plan, tables, proved_total=total))
 
     return prepared

@@ -9,6 +9,7 @@ with delta-rs to overwrite, and checks nothing. The two run in turns, in one war
 
 import argparse
 import json
+import os
 import statistics
 import sys
 import tempfile
@@ -118,7 +119,12 @@ def pairs(folder):
         digest = partial(lakes[-1].digest, table)
         return Side([sys.executable, "-c", call], digest, reset, in_process=True)
 
-    ours = side("refresh", "join", lambda: [lake.new_lines() for lake in lakes])
+    def change():
+        for lake in lakes:
+            lake.new_lines()
+        os.sync()  # or the refresh's own fsync would wait for the files of the peer's last turn
+
+    ours = side("refresh", "join", change)
     work, beside = "1,000 new rows under a stored join", "recompute and overwrite"
     yield Pair(work, beside, 0.1, ours, side("overwrite", "join-peer"))
 

@@ -49,8 +49,9 @@ def is_secret_name(name: str) -> bool:
 def redact(text: str) -> str:
     for secret in _secrets:
         text = text.replace(secret, MASK)
-    text = _URL_PASSWORD.sub(rf"\1{MASK}\2", text)
-    return _OPTION_PASSWORD.sub(rf"\1{MASK}", text)
+    # Every value of every dead letter comes through here, and a search for a mark is quicker.
+    text = _URL_PASSWORD.sub(rf"\1{MASK}\2", text) if "@" in text else text
+    return _OPTION_PASSWORD.sub(rf"\1{MASK}", text) if "=" in text else text
 
 
 def redact_json(value: Any) -> Any:

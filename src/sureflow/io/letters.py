@@ -1,7 +1,8 @@
 """The table of dead letters, which is the same in every target."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import astuple, fields
+from dataclasses import fields
+from operator import attrgetter
 
 import pyarrow as pa
 
@@ -16,7 +17,9 @@ LETTERS = TargetTable(
 
 
 def letters_to_batches(letters: Iterable[DeadLetter]) -> list[pa.RecordBatch]:
-    return list(to_arrow(map(astuple, letters), LETTERS.schema).to_batches())
+    return list(
+        to_arrow(map(attrgetter(*LETTERS.schema.names), letters), LETTERS.schema).to_batches()
+    )
 
 
 def letters_from_batches(batches: Iterable[pa.RecordBatch]) -> Iterator[DeadLetter]:

@@ -304,3 +304,13 @@ def test_later_steps_read_structs_that_were_stored_as_json(postgres, tmp_path):
     """
     project(tmp_path, flows, w=postgres.url).run()
     assert postgres.run("SELECT items, n FROM first, second") == [([{"n": 1.5}, None], 3)]
+
+
+@pytest.mark.parametrize("values", ["'NaN', NULL", "NULL, 'infinity'"])
+def test_a_value_that_was_slipped_in_and_fits_no_type_is_named(postgres, copy, values):
+    postgres.run("CREATE TABLE t (id int PRIMARY KEY, n numeric(5, 2), d date)")
+    postgres.run("INSERT INTO t SELECT generate_series(1, 3)")
+    folder = copy(key=["id"])
+    folder.run()
+    postgres.run(f"UPDATE out SET (n, d) = ({values}) WHERE id = 3")
+    assert "id = 3 can't be read back" in folder.sureflow("verify", expect=5).err

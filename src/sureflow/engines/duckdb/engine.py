@@ -18,6 +18,7 @@ from sureflow.errors import UsageError
 from sureflow.plan import types as t
 from sureflow.plan.arrow import arrow_type
 from sureflow.plan.expressions import Column, Literal
+from sureflow.plan.fingerprint import fingerprint
 from sureflow.plan.relations import Apply, Join, Limit, Plan, Project, UnionAll
 from sureflow.plan.traversal import bottom_up
 from sureflow.semantics.properties import outer_columns
@@ -50,21 +51,20 @@ class DuckDBEngine:
         self._resources = contextlib.ExitStack()
         self._databases: dict[bool, duckdb.DuckDBPyConnection] = {}
         """By whether it uses statistics, which can't be set for one statement."""
-        self._starting = threading.Thread(target=self._start, name="sureflow-engine")
-        if self._options.eager:
-            self._starting.start()
+        self._starting: dict[bool, threading.Thread] = {}
+        self._get_ready(self._options.memory_limit is None)
 
     def check(self, plan: Plan) -> None:
         to_sql(plan)
+        self._get_ready(self._uses_statistics(plan))
 
     def execute(
         self, plan: Plan, tables: Mapping[str, Dataset], *, proved_total: bool = False
     ) -> Generator[pa.RecordBatch, None, None]:
         plan = widen_sums(plan)
         needed = Precautions() if proved_total else precautions(plan, DUCKDB)
-        # A memory limit holds for one database, so under a limit there is only one.
-        statistics = self._options.memory_limit is None and not _may_be_miscounted(plan)
-        with contextlib.closing(_Execution(self._cursor(statistics), tables)) as execution:
+        cursor = self._cursor(self._uses_statistics(plan))
+        with contextlib.closing(_Execution(cursor, tables)) as execution:
             for node in needed.stored:
                 execution.store(node)
             if needed.checks:
@@ -72,15 +72,24 @@ class DuckDBEngine:
             yield from execution.stream(plan, needed.guarded)
 
     def close(self) -> None:
-        if self._starting.is_alive():
-            self._starting.join()
+        while self._starting:
+            self._starting.popitem()[1].join()
         with self._lock:
             self._resources.close()
             self._databases.clear()
 
-    def _start(self) -> None:
-        with contextlib.suppress(UsageError):  # the first statement raises it
-            self._cursor(self._options.memory_limit is None).close()
+    def _uses_statistics(self, plan: Plan) -> bool:
+        """A memory limit holds for one database, so under a limit there is only one."""
+        return self._options.memory_limit is None and not _may_be_miscounted(plan)
+
+    def _get_ready(self, statistics: bool) -> None:
+        def start() -> None:
+            with contextlib.suppress(UsageError):  # the first statement raises it
+                self._cursor(statistics).close()
+
+        if self._options.eager and statistics not in self._starting:
+            self._starting[statistics] = threading.Thread(target=start, name="sureflow-engine")
+            self._starting[statistics].start()
 
     def _cursor(self, statistics: bool) -> duckdb.DuckDBPyConnection:
         with self._lock:
@@ -143,6 +152,11 @@ class _Execution:
 
     def check(self, checks: Sequence[Check]) -> None:
         """Raise the error of the first check that finds a row."""
+        if len(checks) > 1 and not self._inputs.stored:  # a CTE is checked for each of its readers
+            first: dict[str, Check] = {}
+            for check in checks:
+                first.setdefault(fingerprint(check.query), check)
+            checks = list(first.values())
         parts = []
         for number, check in enumerate(checks):
             (report,) = check.query.columns

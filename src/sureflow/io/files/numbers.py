@@ -71,10 +71,13 @@ def plain_numbers(values: pa.Array, spelling: str) -> pa.Array:
         values = only(values, pc.invert(matches(values, r"[^.,]*\.[^.,]*")))
     simple = matches(values, rf"-?\d+(?:[{mark}]\d+)?")
     if simple.true_count < len(values) - values.null_count:
-        values = only(values, matches(values, number_pattern(spelling)))
-        values = pc.replace_substring_regex(values, r"^(?:−(.*)|\((.*)\)|(.*)-)$", r"-\1\2\3")
+        is_odd = pc.and_not(values.is_valid(), simple.fill_null(False))
+        odd = values.filter(is_odd)
+        odd = only(odd, matches(odd, number_pattern(spelling)))
+        odd = pc.replace_substring_regex(odd, r"^(?:−(.*)|\((.*)\)|(.*)-)$", r"-\1\2\3")
         if groups:
-            values = pc.replace_substring_regex(values, f"[{groups}]", "")
+            odd = pc.replace_substring_regex(odd, f"[{groups}]", "")
+        values = pc.replace_with_mask(values, is_odd, odd)
     return values if mark == "." else pc.replace_substring(values, mark, ".")
 
 

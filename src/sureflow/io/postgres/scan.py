@@ -62,6 +62,23 @@ class Scan:
             position += raw.num_rows
             yield batch.select(self._columns)
 
+    def all_or_fail(self, session: Session) -> Iterator[pa.RecordBatch]:
+        """Quicker than `read`, by a column. At an unfit value the server ends the transaction."""
+        stored = self._table.columns
+        items = (read_sql(quoted(f.name), stored[f.name].type, f.type) for f in self._fetched)
+        unfit = " OR ".join(self._unfit.values()) or "FALSE"
+        wanted = f"CASE WHEN {unfit} THEN ctid::text::bool ELSE TRUE END"  # the cast raises
+        for raw in session.stream(
+            f"SELECT {', '.join(items)} FROM {self._table.sql} WHERE {wanted}"
+        ):
+            arrays = [_cast(a, f.type) for a, f in zip(raw.columns, self._fetched, strict=True)]
+            yield pa.record_batch(arrays, names=list(self._fetched.names)).select(self._columns)
+
+    @property
+    def parses(self) -> bool:
+        """Whether only this process can tell that a value is unfit."""
+        return bool(self._nested)
+
     def addressed(self, session: Session, where: str) -> Iterator[tuple[pa.RecordBatch, pa.Array]]:
         """The rows, and where each lies. An unfit value is read as NULL."""
         items = ", ".join([*map(self._item, self._fetched), self._evidence(), ADDRESS])

@@ -97,7 +97,7 @@ class PostgresStore:
         opened = partial(self._server.transaction, f"read `{table.name}`")
         with opened() as session:
             found = catalog.find(session, table.name)
-        return PostgresTable(opened, found, table.schema) if found else None
+        return PostgresTable(opened, found, table.schema, own_transactions=True) if found else None
 
     def letters(self, run_id: str, flow: str) -> Iterator[DeadLetter]:
         with self._server.transaction("read the dead letters") as session:

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from sureflow.errors import SchemaError
+from sureflow.errors import SchemaError, StoreError
 from sureflow.io.postgres.catalog import Relation
 from sureflow.io.postgres.scan import Scan
 from sureflow.io.postgres.session import Session, literal
-from sureflow.io.protocol import BadRecord, Wanted
+from sureflow.io.protocol import BadRecord, RefusedError, TransientError, Wanted
 from sureflow.io.sql_text import narrowing
 from sureflow.plan.types import Schema
 
@@ -23,6 +23,8 @@ class PostgresTable:
     table: Relation
     schema: Schema
     where: str = "TRUE"
+    own_transactions: bool = False
+    """Whether a read that fails takes no other work with it."""
 
     def narrowed(self, wanted: Wanted) -> "PostgresTable":
         kinds = ("int2", "int4", "int8", "text", "varchar")
@@ -40,8 +42,20 @@ class PostgresTable:
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         if gone := [name for name in columns if name not in self.table.columns]:
             raise SchemaError(f"the table `{self.table.name}` has no column `{gone[0]}`")
+        scan = Scan(self.table, self.schema.select(columns), columns)
+        if not self.own_transactions or scan.parses or self.where != "TRUE":
+            yield from self._naming_unfit(scan)
+            return
+        try:
+            with self.open_session() as session:
+                yield from scan.all_or_fail(session)
+        except (RefusedError, StoreError) as error:
+            for _ in () if isinstance(error, TransientError) else self._naming_unfit(scan):
+                pass
+            raise
+
+    def _naming_unfit(self, scan: Scan) -> Iterator[pa.RecordBatch]:
         with self.open_session() as session:
-            scan = Scan(self.table, self.schema.select(columns), columns)
             for item in scan.read(session, self.where):
                 if isinstance(item, BadRecord):
                     raise SchemaError(
