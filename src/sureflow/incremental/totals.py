@@ -81,4 +81,4 @@ def _shown(expr: Expr) -> Column | None:
 
 def _keeps(inner: t.Type, outer: t.Type) -> bool:
     exact = isinstance(inner, t.Integer | t.Decimal) and isinstance(outer, t.Integer | t.Decimal)
-    return exact and getattr(inner, "scale", 0) <= getattr(outer, "scale", 0)
+    return exact and t.scale_of(inner) <= t.scale_of(outer)

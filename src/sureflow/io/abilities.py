@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from sureflow.checksum import Checksum
 from sureflow.io.changes import Change
-from sureflow.io.protocol import Commit, Json, TableName, TargetTable
+from sureflow.io.protocol import Commit, Json, Shares, TableName, TargetTable
 from sureflow.plan.rules import Rule
 
 # Of a target
@@ -67,6 +67,14 @@ class Immutable(Protocol):
     @property
     def identity(self) -> str:
         """What was read of stored rows under one identity need not be read again."""
+
+
+@runtime_checkable
+class Divisible(Protocol):
+    """Stored rows that several threads can read back at once."""
+
+    def shares(self) -> Shares:
+        """Every column of every row once. Text may come as a dictionary."""
 
 
 def identity_of(rows: object) -> str | None:

@@ -186,14 +186,6 @@ class Stored(Dataset, Protocol):
         """The sets of columns that the target itself keeps unique and not NULL."""
 
 
-@runtime_checkable
-class Divisible(Protocol):
-    """Stored rows that several threads can read back at once."""
-
-    def shares(self, threads: int) -> AbstractContextManager[Shares]:
-        """Every column of every row once, from one snapshot. Text may come as a dictionary."""
-
-
 class PartitionWrite(Protocol):
     """Leaving the context without `commit` leaves nothing behind."""
 

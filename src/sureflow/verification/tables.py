@@ -4,7 +4,6 @@ import threading
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from itertools import chain, takewhile
 
@@ -12,7 +11,7 @@ import pyarrow as pa
 
 from sureflow.checksum import Checksum, row_hashes
 from sureflow.engines.protocol import Dataset
-from sureflow.io.protocol import Divisible
+from sureflow.io.abilities import Divisible
 from sureflow.io.sql_text import quoted_list, same_key
 from sureflow.plan.relations import Plan
 from sureflow.plan.types import INT64, Field, Schema
@@ -46,20 +45,19 @@ def with_hash(batch: pa.RecordBatch) -> tuple[pa.RecordBatch, Checksum]:
 
 
 def read_back(rows: Dataset, threads: int = 1) -> ReadBack:
-    whole = nullcontext([rows.batches(rows.schema.names)])
-    with rows.shares(threads) if isinstance(rows, Divisible) else whole as shares:
-        if len(shares) <= 1 or threads == 1:
-            return _read_ahead(chain.from_iterable(shares))
-        stopped = threading.Event()
+    shares = rows.shares() if isinstance(rows, Divisible) else [rows.batches(rows.schema.names)]
+    if len(shares) <= 1 or threads == 1:
+        return _read_ahead(chain.from_iterable(shares))
+    stopped = threading.Event()
 
-        def read(share: Iterable[pa.RecordBatch]) -> ReadBack:
-            return sum(map(_found, takewhile(lambda _: not stopped.is_set(), share)), ReadBack())
+    def read(share: Iterable[pa.RecordBatch]) -> ReadBack:
+        return sum(map(_found, takewhile(lambda _: not stopped.is_set(), share)), ReadBack())
 
-        with ThreadPoolExecutor(threads, "sureflow-read") as pool:
-            try:
-                return sum(pool.map(read, shares), ReadBack())
-            finally:
-                stopped.set()  # after an error or Ctrl-C, the others need not finish
+    with ThreadPoolExecutor(threads, "sureflow-read") as pool:
+        try:
+            return sum(pool.map(read, shares), ReadBack())
+        finally:
+            stopped.set()  # after an error or Ctrl-C, the others need not finish
 
 
 def _read_ahead(batches: Iterable[pa.RecordBatch]) -> ReadBack:

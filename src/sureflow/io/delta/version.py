@@ -260,13 +260,13 @@ class DeltaVersion:
     def _commit_info(self, number: int) -> Json | None:
         """From its file: delta-rs's `history` gives the newest commits, whatever the version."""
         found = self._actions(number, "commitInfo")
-        return None if found is None else next(found, {})
+        return None if found is None else next(iter(found), {})
 
-    def _actions(self, number: int, kind: str) -> Iterator[Json] | None:
+    def _actions(self, number: int, kind: str) -> list[Json] | None:
         with delta_errors("read the log of", self._folder.uri), suppress(FileNotFoundError):
             lines = self._folder.get(f"_delta_log/{number:020}.json").splitlines()
             named = (line for line in lines if f'"{kind}"'.encode() in line)
-            return iter([action for line in named if (action := json.loads(line).get(kind))])
+            return [action for line in named if (action := json.loads(line).get(kind))]
         return None
 
     def _logged(self) -> Iterator[Json]:

@@ -58,10 +58,14 @@ class Folders:
         }
 
     def lacking(self, name: str, index: int) -> SchemaError:
+        cause = f"{self._labels[index]} has a value for it only in a folder's name"
+        return self._differing(name, cause)
+
+    def _differing(self, name: str, cause: str) -> SchemaError:
         return SchemaError(
             f"the files of `{self._source}` differ in the column `{name}`",
             code="SF513",
-            cause=f"{self._labels[index]} has a value for it only in a folder's name",
+            cause=cause,
             next_step="narrow the glob under `from`, or read the files as separate sources",
         )
 
@@ -74,13 +78,8 @@ class Folders:
     def _column(self, key: str) -> tuple[t.Field, pa.Array]:
         name, has = self._names[key], [key in texts for texts in self._texts]
         if not all(has):
-            raise SchemaError(
-                f"the files of `{self._source}` differ in the column `{name}`",
-                code="SF513",
-                cause=f"{self._labels[has.index(True)]} has it in a folder's name,"
-                f" and {self._labels[has.index(False)]} does not",
-                next_step="narrow the glob under `from`, or read the files as separate sources",
-            )
+            first, second = (self._labels[has.index(found)] for found in (True, False))
+            raise self._differing(name, f"{first} has it in a folder's name, and {second} does not")
         texts = pa.array([each[key] for each in self._texts], pa.string())
         field = self._declared.get(key)
         evidence = Evidence(self._options, field.type if field else None, numbers.COMMA)

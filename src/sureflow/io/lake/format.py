@@ -3,7 +3,6 @@
 import bisect
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -209,9 +208,8 @@ class LakeRows:
         for file in self.files:
             yield from self.source.read(file, columns, self.probe)
 
-    @contextmanager
-    def shares(self, threads: int) -> Iterator[Shares]:
-        yield [self.source.read(file, self.schema.names, self.probe) for file in self.files]
+    def shares(self) -> Shares:
+        return [self.source.read(file, self.schema.names, self.probe) for file in self.files]
 
     def parts(self) -> list["LakeRows"]:
         source = self.source.portable()

@@ -7,7 +7,6 @@ commit: from then on the folders are swapped in, by this process or by the next 
 import re
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,13 +39,11 @@ class StoredFiles:
         wanted = self._present(columns)
         return (conform(batch, wanted, "the table") for batch in self.files.batches(columns))
 
-    @contextmanager
-    def shares(self, threads: int) -> Iterator[Shares]:
+    def shares(self) -> Shares:
         names = self._present(self.schema.names).names
         if not isinstance(self.files, PinnedParquet):
-            yield [self.batches(names)]
-            return
-        yield [
+            return [self.batches(names)]
+        return [
             (conform(batch, self.schema, "the table", dictionaries=True) for batch in group)
             for group in self.files.groups(names)
         ]

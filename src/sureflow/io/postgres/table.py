@@ -49,8 +49,10 @@ class PostgresTable:
         try:
             with self.open_session() as session:
                 yield from scan.all_or_fail(session)
-        except (RefusedError, StoreError) as error:
-            for _ in () if isinstance(error, TransientError) else self._naming_unfit(scan):
+        except TransientError:
+            raise
+        except (RefusedError, StoreError):
+            for _ in self._naming_unfit(scan):  # raises at the row, if a value was the cause
                 pass
             raise
 

@@ -1,9 +1,9 @@
 """The order in which a project's tables are proved."""
 
-from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 
 from sureflow.errors import ProjectError
+from sureflow.plan.traversal import post_order
 from sureflow.project.dbt import templates
 from sureflow.project.dbt.manifest import Manifest, Node
 
@@ -15,17 +15,11 @@ def in_order(manifest: Manifest) -> list[Node]:
         for id_, node in manifest.tables.items()
     }
 
-    def above(start: str) -> Iterator[str]:
-        seen, pending = {start}, [start]
-        for id_ in pending:
-            yield id_
-            pending += [parent for parent in before[id_] if parent not in seen]
-            seen.update(before[id_])
-
     for test in manifest.tests:
         tested = templates.tested_table(test, manifest)
         for other in test.parents:
-            if tested and other in before and tested.id not in above(other):
+            is_table = other in before
+            if tested and is_table and tested.id not in post_order(other, before.__getitem__):
                 before[tested.id].append(other)
     try:
         return [manifest.tables[id_] for id_ in TopologicalSorter(before).static_order()]
