@@ -7,6 +7,7 @@ import pytest
 from sureflow import load_project
 from sureflow.errors import PreconditionError
 from sureflow.io.stores.sql.publish import SqlTransaction
+from sureflow.run.edits import tombstones
 from tests.support.stores import project, read_table
 
 FLOW = "flows: {t: {from: a.csv, to: w.t, key: [k], %s}}"
@@ -27,6 +28,39 @@ def test_a_delete_is_ordered_like_a_write(folder):
     folder.sql("INSERT INTO t VALUES (2, 5, 6)")
     found = folder.sureflow("verify", expect=7).json["tables"][0]["mismatch"]
     assert found["extra_keys"] == [{"k": 2}]
+
+
+def test_a_record_older_than_a_delete_does_not_bring_its_row_back(folder):
+    text = CHANGES % ", latest_by: at"
+    for lines in ("1,1,U", "1,5,D / 2,5,D", "3,1,U", "1,3,U / 2,4,U / 4,1,U"):
+        folder.project(text, a=f"k,at,op / {lines}").run()
+    assert folder.rows("t", "k") == [(3,), (4,)]
+    folder.csv("a", "k,at,op / 1,6,U").run()
+    assert folder.rows("t", "k, t.at") == [(1, 6), (3, 1), (4, 1)]
+
+
+@pytest.mark.parametrize("start_over", ["DROP TABLE t", "DELETE FROM t", "--full-refresh"])
+def test_a_table_that_starts_over_forgets_its_deletes(folder, start_over):
+    source = "sources: {a: {from: a.csv, track: files}}\n"
+    text = source + (CHANGES % ", latest_by: at").replace("a.csv", "a")
+    folder.project(text, a="k,at,op / 1,5,D / 2,1,U").run()
+    folder.csv("a", "k,at,op / 1,1,U")
+    if start_over.startswith("--"):
+        folder.sureflow("run", start_over)
+    else:
+        folder.sql(start_over)
+    folder.run()
+    assert folder.rows("t", "k") == [(1,)]
+
+
+@pytest.mark.parametrize("mode", ["upsert", "history"])
+def test_a_record_older_than_a_forgotten_delete_is_a_warning(folder, monkeypatch, mode):
+    monkeypatch.setattr(tombstones, "MOST_KEPT", 2)
+    text = FLOW % f"mode: {mode}, latest_by: at, delete_when: op = 'D'"
+    folder.project(text, a="k,at,op / 1,4,D / 2,5,D / 3,6,D / 9,1,U").run()
+    assert not folder.csv("a", "k,at,op / 3,5,U / 4,4,U").run().json["warnings"]
+    done = folder.csv("a", "k,at,op / 1,3,U").sureflow("run", "--fail-on", "warning", expect=7)
+    assert problem(done) == "SF620"
 
 
 def test_a_write_and_a_delete_in_no_order_publish_nothing(folder):
@@ -130,7 +164,25 @@ def test_a_version_takes_its_place_in_time(folder):
     ]
     assert done.json["tables"][0]["written"] == 2
     folder.csv("a", "k,at,v / 1,3,a / 1,5,d").run()
-    assert versions(folder)[:2] == [(1, 1, 5, "a"), (1, 5, None, "d")]
+    assert versions(folder)[:3] == [(1, 1, 5, "a"), (1, 5, 6, "d"), (1, 6, None, "c")]
+
+
+def test_a_late_change_ends_at_the_unchanged_record_after_it(folder):
+    for lines in ("1,1,a", "1,5,a", "1,7,a / 2,1,a", "1,3,b"):
+        folder.project(HISTORY % "", a=f"k,at,v / {lines}").run()
+    assert folder.rows("t", "k, t.at, valid_to, v")[:3] == [
+        (1, 1, 3, "a"),
+        (1, 3, 5, "b"),
+        (1, 5, None, "a"),
+    ]
+    folder.csv("a", "k,at,v / 1,6,c").run()
+    assert versions(folder)[2:5] == [(1, 5, 6, "a"), (1, 6, 7, "c"), (1, 7, None, "a")]
+
+
+def test_a_late_version_ends_at_a_delete_that_ended_nothing(folder):
+    for lines in ("1,1,a / 1,9,", "1,2, / 2,5,", "1,4,b / 2,1,b"):
+        folder.project(HISTORY % ", delete_when: v is null", a=f"k,at,v / 3,1,x / {lines}").run()
+    assert versions(folder)[:3] == [(1, 1, 2, "a"), (1, 4, 9, "b"), (2, 1, 5, "b")]
 
 
 def test_a_delete_ends_a_version_and_a_later_row_starts_one(folder):

@@ -15,6 +15,7 @@ import sys
 import tempfile
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
+from itertools import groupby
 from pathlib import Path
 from unittest import mock
 
@@ -28,6 +29,7 @@ from sureflow.errors import SureflowError
 NIGHTS = 7
 KEYED = {"key": ["k"]}
 LATEST = {**KEYED, "latest_by": "at"}
+DELETES = {"delete_when": "v = 'gone'"}
 # Each flow has a kind of source, and its keys. Release 0.1 has the first six.
 FLOWS = {
     "cursor append": ("folder", {"mode": "append"}),
@@ -38,7 +40,9 @@ FLOWS = {
     "incremental": ("whole table", {"mode": "incremental", "allow_empty": True}),
     "files append": ("tracked", {"mode": "append"}),
     "files upsert": ("tracked", {"mode": "upsert", **LATEST}),
-    "files delete_when": ("tracked", {"mode": "upsert", **LATEST, "delete_when": "v = 'gone'"}),
+    "files delete_when": ("tracked", {"mode": "upsert", **LATEST, **DELETES}),
+    "cursor delete_when": ("folder", {"mode": "upsert", **LATEST, **DELETES}),
+    "files history deletes": ("tracked", {"mode": "history", **LATEST, **DELETES}),
     "files history": ("tracked", {"mode": "history", **LATEST}),
     "cursor history": ("folder", {"mode": "history", **LATEST}),
     "table delete_missing": (
@@ -203,20 +207,16 @@ TARGETS = {
 
 class Source:
     def __init__(self, rng, keys):
-        self.rng, self.keys, self.times, self.deleted = rng, keys, [100], set()
+        self.rng, self.keys, self.times = rng, keys, [100]
 
     def record(self, *, late=False):
-        """A late record never has a deleted key: nothing remembers when that was deleted."""
         rng, newest = self.rng, max(self.times)
         at = rng.choice(sorted(set(range(newest - 30, newest)) - set(self.times))) if late else 0
         self.times.append(at := at or newest + rng.randint(1, 9))
         key = len(self.times) + 10 if self.keys.get("mode") == "append" else rng.randint(1, 6)
-        if late and key in self.deleted:
-            key = len(self.times) + 10
-        if "delete_when" in self.keys and not late and rng.random() < 0.3:
-            self.deleted.add(key)
+        if "delete_when" in self.keys and rng.random() < 0.3:
             return key, at, "gone"
-        return key, at, f"v{at}"
+        return key, at, rng.choice("ab") if self.keys.get("mode") == "history" else f"v{at}"
 
 
 class DropFolder(Source):
@@ -308,6 +308,7 @@ class Model:
 
     def __init__(self, keys):
         self.keys, self.mode, self.seen = keys, keys.get("mode", "replace"), {}
+        self.unsure = set()
 
     def see(self, records, part):
         if "replace_where" in self.keys:
@@ -325,14 +326,39 @@ class Model:
         self.seen = {}
         self.add(rows)
 
+    def accept_loss(self, rows, records):
+        """A delete or an unchanged record that the source has lost may still be remembered."""
+        if self.mode == "history" or "delete_when" in self.keys:
+            self.unsure |= {record[0] for record in self.seen.values() if record not in records}
+        else:
+            self.start_from(rows)
+
     def rows(self):
-        ordered = sorted(self.seen.values())
+        """A history has a version for each run of equal values."""
+        runs = groupby(sorted(self.seen.values()), lambda record: (record[0], record[2]))
+        ordered = [next(run) for _, run in runs]
+        if self.mode != "history":
+            ordered = sorted(self.seen.values())
         following = [*ordered[1:], (None, None)]
         ends = [b[1] if a[0] == b[0] else None for a, b in zip(ordered, following, strict=False)]
-        pairs = list(zip(ordered, ends, strict=True))
+        pairs = [pair for pair in zip(ordered, ends, strict=True) if pair[0][2] != "gone"]
         if self.mode == "history":
             return [(*record, record[1], end) for record, end in pairs]
-        return [record for record, end in pairs if end is None and record[2] != "gone"]
+        return [record for record, end in pairs if end is None]
+
+    def fits(self, rows):
+        """A late record that equals the version after it does not take that version away."""
+        merged = []
+        for row in rows:
+            last = merged[-1] if merged and self.mode == "history" else None
+            if last and (last[0], last[2], last[4]) == (row[0], row[2], row[3]):
+                merged[-1] = (*last[:4], row[4])
+            else:
+                merged.append(row)
+        sides = (
+            [row for row in side if row[0] not in self.unsure] for side in (merged, self.rows())
+        )
+        return next(sides) == next(sides)
 
 
 class History:
@@ -353,7 +379,7 @@ class History:
             self.source = DropFolder(rng, keys, folder)
         progress = {"tracked": {"track": "files"}, "whole table": {}}
         self.source.spec |= progress.get(self.kind, {"cursor": "at"})
-        self.state, self.part, self.has_saved = 0, 0, False
+        self.state, self.part, self.has_saved, self.is_tampered = 0, 0, False, False
         self.killed, self.log, self.runs = [], [], 0
 
     def play(self):
@@ -397,6 +423,7 @@ class History:
             self.tampered()
 
     def tampered(self):
+        self.is_tampered = True
         if "replace_where" in self.keys:  # a run answers only for its own part
             self.model.start_from(self.target.rows())
 
@@ -443,7 +470,7 @@ class History:
                 self.project(state).resume(run)
             if (rows := sorted(self.target.rows())) != before:
                 self.model.see(self.source.records(), self.part)
-                assert rows == self.model.rows(), f"a stale resume changed {before} to {rows}"
+                assert self.model.fits(rows), f"a stale resume changed {before} to {rows}"
 
     # Runs
 
@@ -479,13 +506,14 @@ class History:
         is_cure = "reconcile" in what or "full_refresh" in what
         # A cure accepts the loss of what the source no longer has. So does a table's delete.
         if (is_cure and not self.released) or (said and (is_cure or "table" in self.kind)):
-            assert said or rows == model.rows() or "full" in what, f"{rows} is not {model.rows()}"
-            model.start_from(rows)
+            assert said or model.fits(rows) or "full" in what, f"{rows} is not {model.rows()}"
+            if said or self.is_tampered or "full" in what or "table" in self.kind:
+                model.accept_loss(rows, records)
             model.see(records, self.part)
             said_enough = not is_cure or self.released
         else:
             said_enough = True
-        is_right = rows == model.rows()
+        is_right = model.fits(rows)
         assert is_right or (said and said_enough), f"{what} left {rows}, and not {model.rows()}"
         return said
 

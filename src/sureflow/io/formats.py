@@ -5,7 +5,7 @@ A store keeps them as plain JSON. The keys are part of the stored format and nev
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from sureflow.checksum import Checksum
@@ -18,9 +18,10 @@ INCREMENTAL_FORMAT = "sureflow-kept/1"
 CURSOR_FORMAT = "sureflow-cursor/1"
 FILES_FORMAT = "sureflow-files/1"
 TRACKING_FORMAT = "sureflow-tracking/1"
+TOMBSTONES_FORMAT = "sureflow-tombstones/1"
 
 TRIMMED_FROM = 2000
-"""From this many characters, only a flow's last record keeps its window or its list of files."""
+"""From this many characters, only a flow's last record keeps its window, files or tombstones."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -283,6 +284,39 @@ class Tracking:
 
 
 @dataclass(frozen=True, slots=True)
+class TombstoneState:
+    """The newest records that left no row: deletes, and unchanged records of a history."""
+
+    time_column: str
+    columns_digest: str
+    """Stands for the columns that were hashed."""
+    entries: Sequence[tuple[str | None, Any, str | None]]
+    """The key's hash, the time and the values' hash of each, newest first.
+
+    A last entry with no key has the time up to which some were forgotten.
+    """
+    table_is_empty: bool
+
+    def forgotten(self) -> "TombstoneState":
+        return replace(self, entries=[(None, time, None) for _, time, _ in self.entries[:1]])
+
+    def to_json(self) -> Json:
+        return {
+            "format": TOMBSTONES_FORMAT,
+            "time": self.time_column,
+            "columns": self.columns_digest,
+            "entries": list(map(list, self.entries)),
+            "table_is_empty": self.table_is_empty,
+        }
+
+    @staticmethod
+    def from_json(stored: Json) -> "TombstoneState":
+        _require_format(stored, TOMBSTONES_FORMAT)
+        entries = [(key, time, values) for key, time, values in stored["entries"]]
+        return TombstoneState(stored["time"], stored["columns"], entries, stored["table_is_empty"])
+
+
+@dataclass(frozen=True, slots=True)
 class EditRecord:
     """What the publishing transaction did to one table, besides moving the staged rows in."""
 
@@ -318,6 +352,7 @@ class CommitRecord:
     cursor: CursorState | None = None
     files: FilesState | None = None
     tracking: Tracking | None = None
+    tombstones: TombstoneState | None = None
     edits: Sequence[EditRecord] = ()
     """One for each table, or none at all."""
     replaced_where: str | None = None
@@ -349,6 +384,8 @@ class CommitRecord:
             stored["files"] = self.files.to_json()
         if self.tracking:
             stored["tracking"] = self.tracking.to_json()
+        if self.tombstones:
+            stored["tombstones"] = self.tombstones.to_json()
         if self.edits:
             stored["edits"] = [edit.to_json() for edit in self.edits]
         if self.by_content:
@@ -361,6 +398,7 @@ class CommitRecord:
     def from_json(stored: Json) -> "CommitRecord":
         """For a table that was up to date, release 0.1 noted only `applied` and `kept`."""
         _require_format(stored, COMMIT_FORMAT)
+        tombstones = stored.get("tombstones")
         return CommitRecord(
             applied=stored["applied"],
             load_digest=stored.get("state", ""),
@@ -370,6 +408,7 @@ class CommitRecord:
             cursor=CursorState.from_json(stored["cursor"]) if "cursor" in stored else None,
             files=FilesState.from_json(stored["files"]) if "files" in stored else None,
             tracking=Tracking.from_json(stored["tracking"]) if "tracking" in stored else None,
+            tombstones=TombstoneState.from_json(tombstones) if tombstones else None,
             edits=list(map(EditRecord.from_json, stored.get("edits", ()))),
             replaced_where=stored.get("replaced_where"),
             by_content=stored.get("by_content", ""),
@@ -377,24 +416,31 @@ class CommitRecord:
 
 
 def is_tracked(record: Json) -> bool:
-    return "tracking" in record
+    """Whether the flow's next load goes on from this record, and from no earlier one."""
+    return "tracking" in record or "tombstones" in record
 
 
 def trimmed(record: Json) -> Json | None:
-    """Return a record without its window or its files, or None if that would save little.
+    """Return a record without its window, files and tombstones, or None if that saves little.
 
     A store keeps this once the flow has a later record. A flow that has to go on from it anyway
     compares its source with its tables.
     """
-    cursor, files = record.get("cursor", {}), record.get("files", {})
-    bulk = [cursor.get("seen", ""), *cursor.get("bad", ()), *files.get("loaded", ())]
-    if not (cursor or files) or len(json.dumps(bulk)) < TRIMMED_FROM:
-        return None
-    tracking = record.get("tracking") or Tracking({}, "").to_json()
-    smaller = {**record, "tracking": {**tracking, "needs_repair": True}}
-    if cursor:
-        return smaller | {"cursor": {**cursor, "seen": "", "bad": []}}
-    return smaller | {"files": {**files, "loaded": [], "unconfirmed": []}}
+    cursor, files, smaller = record.get("cursor", {}), record.get("files", {}), {}
+    if _is_large([cursor.get("seen", ""), *cursor.get("bad", ()), *files.get("loaded", ())]):
+        tracking = record.get("tracking") or Tracking({}, "").to_json()
+        smaller["tracking"] = {**tracking, "needs_repair": True}
+        if cursor:
+            smaller["cursor"] = {**cursor, "seen": "", "bad": []}
+        else:
+            smaller["files"] = {**files, "loaded": [], "unconfirmed": []}
+    if _is_large(tombstones := record.get("tombstones", {})):
+        smaller["tombstones"] = TombstoneState.from_json(tombstones).forgotten().to_json()
+    return record | smaller if smaller else None
+
+
+def _is_large(part: object) -> bool:
+    return len(json.dumps(part)) >= TRIMMED_FROM
 
 
 def _require_format(stored: Json, known: str) -> None:

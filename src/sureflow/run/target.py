@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from sureflow.engines.protocol import Dataset
 from sureflow.errors import StoreError
-from sureflow.graph.model import Flow
+from sureflow.graph.formulas import clocked_columns
+from sureflow.graph.model import VALID_FROM, Flow
 from sureflow.graph.row_pipeline import RowPipeline, pipeline_of, through_views
 from sureflow.graph.targets import TargetMapping, converted
-from sureflow.io.formats import CommitRecord, IncrementalState
+from sureflow.io.formats import CommitRecord, IncrementalState, TombstoneState
 from sureflow.io.protocol import Commit, Staging, TableName, TargetTable
 from sureflow.plan.relations import Plan
 from sureflow.plan.traversal import inline
@@ -87,6 +88,28 @@ class FlowTarget:
         plan = inline(self.flow.plan_of(mapping.output), self.env.inputs.views)
         return converted(plan, mapping.table.schema) if mapping.converts else plan
 
+    def entity_key(self, index: int = 0) -> tuple[str, ...]:
+        """The table's key, without the time that a history adds to it."""
+        key = self.mappings[index].table.key
+        return key[:-1] if self.flow.settings.history else key
+
+    def time_columns(self) -> list[str]:
+        """In a history, the columns that repeat the time at which a version starts."""
+        (mapping,), key = self.mappings, self.entity_key()
+        formulas = mapping.output.expressions
+        named = zip(mapping.table.schema.names[:-2], formulas.values(), strict=False)
+        return [name for name, each in named if each == formulas[VALID_FROM] and name not in key]
+
+    def versioned_columns(self) -> list[str]:
+        """In a history, the columns in which a change makes a version: all but times and clocks."""
+        (mapping,), times = self.mappings, self.time_columns()
+        clocked = clocked_columns(self.inlined_plan(mapping))
+        return [
+            name
+            for index, name in enumerate(mapping.table.schema.names[:-2])
+            if name in mapping.table.key or not (index in clocked or name in times)
+        ]
+
     def commits(self, table: int = 0) -> list[LoggedCommit]:
         return list(map(LoggedCommit.of, self.store.commits(self.mappings[table].table.name)))
 
@@ -105,6 +128,20 @@ class FlowTarget:
         if (last := self.last_commit()) is None or has_it(last):
             return last.record if last else None
         return next((commit.record for commit in reversed(self.commits()) if has_it(commit)), None)
+
+    @cached_property
+    def stored_tombstones(self) -> TombstoneState | None:
+        """None once the table has been dropped, emptied or replaced, which starts it over."""
+        is_replay = len(self.state.attempts) > 1
+        if (self.flow.settings.mode == "replace" and not is_replay) or (
+            last := self.last_commit()
+        ) is None:
+            return None
+        log = [last] if last.record.tombstones else reversed(self.commits())
+        found = next(filter(None, (commit.record.tombstones for commit in log)), None)
+        if found and found.table_is_empty:
+            return found if self.present(self.mappings[0].table) else None
+        return found if found and self.table_with_rows() else None
 
     def incremental_state(self) -> IncrementalState | None:
         last = self.last_commit()

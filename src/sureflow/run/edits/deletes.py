@@ -33,12 +33,6 @@ from sureflow.run.target import FlowTarget
 from sureflow.verification.session import Counted
 
 
-def entity_key(target: FlowTarget, index: int = 0) -> tuple[str, ...]:
-    """The table's key, without the time that a history adds to it."""
-    key = target.mappings[index].table.key
-    return key[:-1] if target.flow.settings.history else key
-
-
 def replaced_rows(stored: StoredTable) -> TableEdit:
     mapping, rule = stored.mapping, stored.mapping.output.replace_where
     assert rule is not None
@@ -147,7 +141,7 @@ def source_keys(target: FlowTarget, outcome: Outcome) -> Dataset | None:
     None if a bad record has no key that can be read: it might be that of any row.
     """
     env, mapping, pipeline = target.env, target.mappings[0], target.pipeline
-    key, plan = entity_key(target), mapping.output.plan
+    key, plan = target.entity_key(), mapping.output.plan
     positions = [mapping.table.schema.names.index(name) for name in key]
     if isinstance(plan, Project):
         plan = Project(plan.source, tuple(plan.items[position] for position in positions))

@@ -12,16 +12,18 @@ import pyarrow as pa
 from sureflow.checksum import Checksum
 from sureflow.checksum.terms import Lanes
 from sureflow.engines.protocol import Dataset
-from sureflow.errors import ConcurrentWriteError, Unsupported
-from sureflow.io.formats import CommitRecord, EditRecord
+from sureflow.errors import ConcurrentWriteError, Diagnostic, Unsupported
+from sureflow.io.formats import CommitRecord, EditRecord, TombstoneState
 from sureflow.io.fs.atomic_files import file_errors
 from sureflow.io.protocol import Mode, PublishTransaction, Staging, TargetTable
 from sureflow.io.rows.changes import identities, pair_off, table_of
 from sureflow.io.rows.spool import Spool, grouped
+from sureflow.io.stores.sql.text import quoted_list
 from sureflow.plan.fingerprint import rule_fingerprint
 from sureflow.run.edits import deletes, history
 from sureflow.run.edits.latest_by import ordered_table, stale_records
 from sureflow.run.edits.table_edit import StoredTable, TableEdit, numbered, without_records
+from sureflow.run.edits.tombstones import Tombstones
 from sureflow.run.outcome import Outcome
 from sureflow.run.state.flow_state import REMOVED, RESTAGED
 from sureflow.run.target import FlowTarget
@@ -36,9 +38,14 @@ class Edits:
         self._target, self._mode, self._settings = target, mode, target.flow.settings
         self.already_stored: dict[int, tuple[list[str], Lanes]] = {}
         """By table, staged rows that it has already: some columns, and their hashes."""
+        self.compared_tombstones: Tombstones | None = None
+        """Set if a comparison with the source has added to the stored ones."""
         self.records: list[EditRecord] = []
+        self.tombstones: TombstoneState | None = None
+        self.warnings: list[Diagnostic] = []
         self._source_keys: Dataset | None = None
         self._edits: list[TableEdit] = []
+        self._tombstones: Tombstones | None = None
 
     @property
     def reads_tables(self) -> bool:
@@ -55,12 +62,15 @@ class Edits:
             self._source_keys = deletes.source_keys(self._target, outcome)
 
     def plan(self, transaction: PublishTransaction, staging: Staging) -> None:
-        self._edits, self.records = [], []
+        self._edits, self.records, self.warnings = [], [], []
+        self._tombstones = self.compared_tombstones or Tombstones.of(self._target)
         if self.reads_tables:
             tables = range(len(self._target.mappings))
             self._edits = [self._plan(transaction, staging, index) for index in tables]
         if any(edit != TableEdit() for edit in self._edits):
             self.records = [self._record(index, edit) for index, edit in enumerate(self._edits)]
+        if self._tombstones:
+            self.tombstones = self._next_tombstones(self._tombstones, transaction, staging)
 
     def overwritten(self, transaction: PublishTransaction, index: int) -> Dataset | None:
         """The stored rows that have a key which the load writes or removes."""
@@ -97,7 +107,7 @@ class Edits:
             return TableEdit() if self._mode == "upsert" else deletes.replaced_rows(stored)
         staged = staging.rows(stored.table)
         if settings.history:
-            edit = history.next_versions(stored, staged, self._source_keys)
+            edit = self._next_versions(stored, staged)
         else:
             edit = TableEdit(write=self._without_stale(stored, staged) or self._new(index, staged))
             if settings.delete_when or settings.delete_missing:
@@ -111,6 +121,37 @@ class Edits:
                 next_step="start a new run, or rebuild the table with `--full-refresh`",
             )
         return edit
+
+    def _next_versions(self, stored: StoredTable, staged: Dataset) -> TableEdit:
+        ending, known = deletes.deleting_records(stored, staged), self._tombstones
+        timelines = history.Timelines(stored, staged, ending, self._source_keys, known)
+        if known and known.has_forgotten and (keys := known.undecided(timelines.changes())).rows:
+            self.warnings.append(known.warning(keys))
+        self._tombstones = timelines.next_tombstones()
+        return timelines.edit()
+
+    def _next_tombstones(
+        self, known: Tombstones, transaction: PublishTransaction, staging: Staging
+    ) -> TombstoneState:
+        stored = StoredTable(self._target, 0, transaction.table)
+        if not self._settings.history:
+            staged = staging.rows(stored.table)
+            if known.has_forgotten:
+                written = self._edits[0].write if self._edits else None
+                self._warn_of_undecided(known, stored, known.undecided(written or staged))
+            if ending := deletes.deleting_records(stored, staged):
+                known = known.adding(ending)
+        stays = self._mode != "replace" and stored.present
+        is_empty = not self.written(0).rows and (not stays or stays.count() == self.removed(0).rows)
+        return known.to_state(table_is_empty=is_empty)
+
+    def _warn_of_undecided(self, known: Tombstones, stored: StoredTable, keys: Dataset) -> None:
+        """A key that the table has can't have a later delete."""
+        tables = {"new": keys, "old": stored.near(stored.table.key, keys)}
+        session = self._target.env.session().including(tables)
+        sql = f"FROM new ANTI JOIN old USING ({quoted_list(stored.table.key)})"
+        if (absent := session.spool(session.query(sql, *tables))).rows:
+            self.warnings.append(known.warning(absent))
 
     def _without_stale(self, stored: StoredTable, staged: Dataset) -> Dataset | None:
         """Staging left out the stale records, but another program may have written since."""

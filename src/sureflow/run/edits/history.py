@@ -2,18 +2,20 @@
 
 Each key has a timeline of events: a new row, a delete, a stored version, or the end of one. They
 are sorted by time, a new row that repeats the event before it is dropped, and each version ends
-where the next event begins. So a row that arrives late takes its place between the others.
+where the next event begins. So a row that arrives late takes its place between the others. Events
+that leave no version are kept as tombstones, and take part in later loads.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import IntEnum
+from itertools import chain
 
 import pyarrow as pa
 
 from sureflow.engines.protocol import Dataset
 from sureflow.errors import PostconditionError, SchemaError
-from sureflow.graph.formulas import clocked_columns
 from sureflow.graph.model import VALID_FROM, VALID_TO
+from sureflow.graph.targets import converted
 from sureflow.io.protocol import RECORD, PublishTransaction
 from sureflow.io.rows.changes import identities
 from sureflow.io.rows.spool import Spool
@@ -21,8 +23,9 @@ from sureflow.io.stores.sql.text import quoted, quoted_list, same_key
 from sureflow.plan import types as t
 from sureflow.plan.arrow import arrow_type
 from sureflow.plan.display import show_records
-from sureflow.run.edits.deletes import deleting_records, entity_key
+from sureflow.plan.relations import Plan
 from sureflow.run.edits.table_edit import StoredTable, TableEdit
+from sureflow.run.edits.tombstones import Tombstones
 from sureflow.run.target import FlowTarget
 from sureflow.verification.session import Counted
 
@@ -34,22 +37,28 @@ class _Kind(IntEnum):
     DELETE = 1
     STORED = 2
     END = 3
+    SEEN = 4
+    """An unchanged record of an earlier load."""
 
 
 _OWN = ("_sf_id", "_sf_kind", "_sf_low", "_sf_high", RECORD)
-
-
-def next_versions(stored: StoredTable, staged: Dataset, keys: Dataset | None) -> TableEdit:
-    """`keys` are those of the whole source, for `delete_missing`."""
-    return Timelines(stored, staged, deleting_records(stored, staged), keys).edit()
+_IS_CHANGE = f"line._sf_kind = {_Kind.NEW} OR line._sf_kind = {_Kind.DELETE} AND _sf_ends_one"
 
 
 class Timelines:
+    """`keys` are those of the whole source, for `delete_missing`."""
+
     def __init__(
-        self, stored: StoredTable, new: Dataset, deletes: Dataset | None, keys: Dataset | None
+        self,
+        stored: StoredTable,
+        new: Dataset,
+        deletes: Dataset | None,
+        keys: Dataset | None,
+        tombstones: Tombstones | None,
     ) -> None:
+        self._tombstones = tombstones
         target, mapping = stored.target, stored.mapping
-        self._stored, self._schema, self._key = stored, stored.table.schema, entity_key(target)
+        self._stored, self._schema, self._key = stored, stored.table.schema, target.entity_key()
         self._from, self._to = (quoted(mapping.stored_name(n)) for n in (VALID_FROM, VALID_TO))
         self._time = self._schema.fields[-2].type
         _require_times(stored)
@@ -65,19 +74,25 @@ class Timelines:
         fields = (*self._schema, *(t.Field(name, t.INT64) for name in _OWN))
         schema = t.Schema(tuple(t.Field(field.name, field.type) for field in fields))
         rows = Spool(schema, stored.folder, self._events([*events, (_Kind.STORED, own)]))
-        self._session = self._session.including({"rows": rows})
-        self._session = self._session.including({"line": self._spool(self._timeline(), "rows")})
+        tables: dict[str, Dataset] = {"rows": rows}
+        if tombstones and tombstones.kept.num_rows:
+            tables["tombstones"] = tombstones.of_keys(touched_keys)
+        self._session = self._session.including(tables)
+        self._remembers = "tombstones" in tables
+        self._session = self._session.including({"events": self._spool(self._timeline(), *tables)})
+        until = f"lead(_sf_at) OVER (PARTITION BY {self._keys} ORDER BY _sf_at) AS _sf_until"
+        line = self._spool(f"SELECT *, {until} FROM events WHERE NOT _sf_repeats", "events")
+        self._session = self._session.including({"line": line})
 
     def edit(self) -> TableEdit:
-        values = [f"rows.{quoted(name)}" for name in self._schema.names[:-2]]
-        write = self._spool(
-            f"""SELECT {", ".join(values)},
-                line._sf_at AS {self._from}, line._sf_until AS {self._to}
-            FROM line JOIN rows USING (_sf_id) WHERE line._sf_kind = {_Kind.NEW}
-                OR line._sf_kind = {_Kind.STORED} AND line._sf_until IS DISTINCT FROM {self._to}""",
-            "line",
-            "rows",
-        )
+        is_cut = f"line._sf_kind = {_Kind.STORED} AND line._sf_until IS DISTINCT FROM {self._to}"
+        write = self._session.spool(self._versions(f"line._sf_kind = {_Kind.NEW} OR {is_cut}"))
+        if self._remembers:
+            # A late change makes a version of the unchanged record after it.
+            times = self._stored.target.time_columns()
+            seen = converted(self._versions(f"line._sf_kind = {_Kind.SEEN}", times), self._schema)
+            both = chain(write.batches(write.schema.names), self._session.batches(seen))
+            write = Spool(write.schema, self._stored.folder, both)
         present = self._stored.present
         remove = self._spool(
             f"""SELECT {quoted_list((present or self._stored.table).schema.names)} FROM rows
@@ -96,11 +111,23 @@ class Timelines:
 
     def records_that_count(self) -> list[int]:
         """The `RECORD` of each new row or delete that changes the history."""
-        sql = f"""SELECT rows.{RECORD} FROM line JOIN rows USING (_sf_id) WHERE
-            line._sf_kind = {_Kind.NEW} OR line._sf_kind = {_Kind.DELETE} AND _sf_ends_one"""
+        sql = f"SELECT rows.{RECORD} FROM line JOIN rows USING (_sf_id) WHERE {_IS_CHANGE}"
         return [
             record for (record,) in self._session.rows(self._session.query(sql, "line", "rows"))
         ]
+
+    def changes(self) -> Dataset:
+        """The key and the time of each of those."""
+        sql = f"SELECT {self._keys}, _sf_at AS {self._from} FROM line WHERE {_IS_CHANGE}"
+        return self._spool(sql, "line")
+
+    def next_tombstones(self) -> Tombstones | None:
+        if self._tombstones is None:
+            return None
+        sql = f"""SELECT {self._keys}, _sf_at AS {self._from}, _sf_low FROM events
+            WHERE _sf_repeats OR _sf_low IS NULL AND NOT _sf_follows_one"""
+        found = self._spool(sql, "events")
+        return self._tombstones.adding(found) if found.rows else self._tombstones
 
     @property
     def _keys(self) -> str:
@@ -113,6 +140,16 @@ class Timelines:
 
     def _spool(self, sql: str, *tables: str) -> Counted:
         return self._session.spool(self._session.query(sql, *tables))
+
+    def _versions(self, condition: str, times: Sequence[str] = ()) -> Plan:
+        values = [
+            f"line._sf_at AS {quoted(name)}" if name in times else f"rows.{quoted(name)}"
+            for name in self._schema.names[:-2]
+        ]
+        sql = f"""SELECT {", ".join(values)},
+                line._sf_at AS {self._from}, line._sf_until AS {self._to}
+            FROM line JOIN rows USING (_sf_id) WHERE {condition}"""
+        return self._session.query(sql, "line", "rows")
 
     def _missing(self, keys: Dataset, new: Dataset) -> Dataset:
         """A current row that the source lacks ends now, but no sooner than it began."""
@@ -130,7 +167,7 @@ class Timelines:
         )
 
     def _events(self, parts: list[tuple[_Kind, Dataset]]) -> Iterator[pa.RecordBatch]:
-        compared, start = compared_columns(self._stored.target), 0
+        compared, start = self._stored.target.versioned_columns(), 0
         for kind, rows in parts:
             for batch in rows.batches(rows.schema.names):
                 count, has = batch.num_rows, batch.schema.names
@@ -154,6 +191,12 @@ class Timelines:
                 AND {time} = max({time}) FILTER (WHERE _sf_kind = {_Kind.NEW})
                     OVER (PARTITION BY {keys})
                 THEN greatest({self._clock}, _sf_last) ELSE {time} END"""
+        remembered = f"""
+                UNION ALL SELECT {keys}, NULL, {_Kind.END}, NULL, NULL, _sf_at
+                FROM tombstones WHERE _sf_low IS NULL
+                UNION ALL SELECT {keys}, min(_sf_id), {_Kind.SEEN}, _sf_low, min(_sf_high), _sf_at
+                FROM tombstones JOIN rows USING ({keys}, _sf_low)
+                WHERE _sf_kind <> {_Kind.DELETE} GROUP BY {keys}, _sf_low, _sf_at"""
         return f"""
             WITH versions AS (
                 SELECT {keys}, _sf_id, {start}, {end}, _sf_low, _sf_high,
@@ -175,35 +218,25 @@ class Timelines:
                     AND versions.{start} = timed._sf_at
                     AND versions._sf_low = timed._sf_low AND versions._sf_high = timed._sf_high)
                 UNION ALL SELECT {keys}, NULL, {_Kind.END}, NULL, NULL, {end} FROM ends
+                {remembered if self._remembers else ""}
             ), winners AS (
                 SELECT {keys}, _sf_id, _sf_kind, _sf_at, _sf_high,
                     CASE WHEN _sf_kind <> {_Kind.DELETE} THEN _sf_low END AS _sf_low,
-                    max(_sf_kind) OVER (PARTITION BY {keys}, _sf_at) AS _sf_over
+                    min(_sf_kind) FILTER (WHERE _sf_kind >= {_Kind.STORED})
+                        OVER (PARTITION BY {keys}, _sf_at) AS _sf_over
                 FROM events
                 QUALIFY row_number()
                     OVER (PARTITION BY {keys}, _sf_at ORDER BY _sf_kind, _sf_id) = 1
-            ), changes AS (
-                SELECT {keys}, _sf_id, _sf_kind, _sf_at, _sf_over = {_Kind.STORED} OR (
-                    _sf_over <> {_Kind.END} AND lag(_sf_low) OVER {ordered} IS NOT NULL
-                ) AS _sf_ends_one
+            ), neighbours AS (
+                SELECT *, lag(_sf_low) OVER {ordered} IS NOT NULL AS _sf_follows_one,
+                    _sf_kind IN ({_Kind.NEW}, {_Kind.SEEN})
+                    AND _sf_low IS NOT DISTINCT FROM lag(_sf_low) OVER {ordered}
+                    AND _sf_high IS NOT DISTINCT FROM lag(_sf_high) OVER {ordered} AS _sf_repeats
                 FROM winners
-                QUALIFY _sf_kind <> {_Kind.NEW}
-                    OR _sf_low IS DISTINCT FROM lag(_sf_low) OVER {ordered}
-                    OR _sf_high IS DISTINCT FROM lag(_sf_high) OVER {ordered}
             )
-            SELECT *, lead(_sf_at) OVER {ordered} AS _sf_until FROM changes"""
-
-
-def compared_columns(target: FlowTarget) -> list[str]:
-    """The columns in which a change makes a version: all but its time, and those of the clock."""
-    (mapping,) = target.mappings
-    clocked, formulas = clocked_columns(target.inlined_plan(mapping)), mapping.output.expressions
-    names = zip(mapping.table.schema.names[:-2], formulas.values(), strict=False)
-    return [
-        name
-        for index, (name, formula) in enumerate(names)
-        if name in mapping.table.key or not (index in clocked or formula == formulas[VALID_FROM])
-    ]
+            SELECT *, CASE _sf_over WHEN {_Kind.STORED} THEN true WHEN {_Kind.END} THEN false
+                ELSE _sf_follows_one END AS _sf_ends_one
+            FROM neighbours"""
 
 
 def _require_times(stored: StoredTable) -> None:
@@ -221,7 +254,7 @@ def _require_times(stored: StoredTable) -> None:
 
 def require_no_overlap(target: FlowTarget, transaction: PublishTransaction) -> None:
     """Readers assume this of the whole table, which others may have written to as well."""
-    table, key = target.mappings[0].table, entity_key(target)
+    table, key = target.mappings[0].table, target.entity_key()
     if (stored := transaction.table(table)) is None:
         return
     columns = [*key, *table.schema.names[-2:]]

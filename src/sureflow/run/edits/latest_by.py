@@ -1,23 +1,23 @@
 """The records that `latest_by` leaves out besides its losers: repeats, and those that are stale."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from sureflow.engines.protocol import Dataset
 from sureflow.graph.targets import TargetMapping, converted
-from sureflow.io.protocol import RECORD, TableName, TargetRows, TargetTable
+from sureflow.io.protocol import RECORD, TableName
 from sureflow.io.rows.changes import identities
 from sureflow.io.rows.spool import Spool
 from sureflow.io.stores.sql.text import quoted, same_key
 from sureflow.plan.types import Field, Schema, marks_in
+from sureflow.run.edits.table_edit import ReadTable
+from sureflow.run.edits.tombstones import Tombstones
 from sureflow.run.executors.base import Refuse
 from sureflow.run.target import FlowTarget
 from sureflow.verification.session import QuerySession
 from sureflow.verification.tables import near_keys
-
-ReadTable = Callable[[TargetTable], TargetRows | None]
 
 
 def superseded_filter(target: FlowTarget) -> Refuse | None:
@@ -44,7 +44,7 @@ def ordered_table(target: FlowTarget) -> TargetMapping | None:
 def stale_records(
     target: FlowTarget, mapping: TargetMapping, rows: Dataset, read: ReadTable
 ) -> list[int]:
-    """The `RECORD` of each of the rows for whose key the table has a later one."""
+    """The `RECORD` of each of the rows for whose key there is a later row or delete."""
     table, order = (
         target.present(mapping.table),
         mapping.stored_name(mapping.output.latest_by or ""),
@@ -57,7 +57,14 @@ def stale_records(
     old = Spool(stored.schema, target.env.state.scratch, near)
     session = target.env.session().including({"new": rows, "old": old})
     is_older = "{new} < {old} OR {new} IS NULL AND {old} IS NOT NULL"
-    return records_with_stored_key(session, mapping, is_older) if old.rows else []
+    stale = records_with_stored_key(session, mapping, is_older) if old.rows else []
+    tombstones = Tombstones.of(target)
+    if tombstones and tombstones.kept.num_rows and tombstones.time.name == order:
+        # A key that the table has was written since its delete, or restored.
+        session = session.including({"new": tombstones.older_records(rows)})
+        sql = f"SELECT {RECORD} FROM new ANTI JOIN old ON {same_key('new', 'old', table.key)}"
+        stale += [record for (record,) in session.rows(session.query(sql, "new", "old"))]
+    return stale
 
 
 def _repeats(tables: Mapping[TableName, Dataset]) -> list[int]:

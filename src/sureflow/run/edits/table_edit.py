@@ -1,6 +1,6 @@
 """The edit of one table, and the stored rows that it is planned from."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,14 +8,15 @@ import numpy as np
 import pyarrow as pa
 
 from sureflow.engines.protocol import Dataset
-from sureflow.io.protocol import RECORD
+from sureflow.io.protocol import RECORD, TargetRows, TargetTable
 from sureflow.io.rows.spool import Spool
 from sureflow.plan.types import Schema
-from sureflow.run.edits.latest_by import ReadTable
 from sureflow.run.executors.error_isolation import RECORD_FIELD
 from sureflow.run.target import FlowTarget
 from sureflow.verification.session import Counted
 from sureflow.verification.tables import near_keys
+
+ReadTable = Callable[[TargetTable], TargetRows | None]
 
 
 @dataclass(frozen=True, slots=True)

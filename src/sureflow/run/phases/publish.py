@@ -158,7 +158,7 @@ class _Member:
                 self.outcome.verified = withheld
             return
         self.strategy.after_commit()
-        self.outcome.warnings += self.staging.warnings
+        self.outcome.warnings += [*self.staging.warnings, *self.strategy.edits.warnings]
         self.outcome.notes += self.staging.notes
         if self.flow.copies and not self.target.store.capabilities.carries_definitions:
             self.outcome.notes.append(not_carried("keys, indexes, defaults and comments"))

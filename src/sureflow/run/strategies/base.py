@@ -124,7 +124,7 @@ class LoadStrategy(ABC):
         """Add to the record what became known in the transaction."""
         if self.tracker and record.tracking:
             record = replace(record, tracking=self.tracker.completed(record.tracking))
-        return replace(record, edits=self.edits.records)
+        return replace(record, edits=self.edits.records, tombstones=self.edits.tombstones)
 
     def after_commit(self) -> None:
         """Note what the commit changed, for the report."""

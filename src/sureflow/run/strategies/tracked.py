@@ -109,9 +109,8 @@ class TrackedLoad(LoadStrategy):
         cursor, known = after.cursor, self._before.cursor
         if cursor and known and not self._compared:  # an older marker is only more cautious
             cursor = replace(cursor, marker=known.marker)
-        now = CommitRecord(True, cursor=cursor, files=after.files, tracking=after.tracking)
-        then = replace(now, cursor=known, files=self._before.files, tracking=self._before.tracking)
-        return now.to_json() == then.to_json()
+        now, then = replace(after, cursor=cursor).to_json(), self._before.to_json()
+        return all(now.get(n) == then.get(n) for n in ("cursor", "files", "tracking", "tombstones"))
 
     @property
     def _source(self) -> str:
@@ -210,6 +209,7 @@ class TrackedLoad(LoadStrategy):
             expected = np.ones(len(roles), bool) if repair else ~picked
             order = marked.arrival_order() + picked * len(roles)
             found = Comparison(rows, self._comparable, expected, order, self._arrival_column).run()
+            self.edits.compared_tombstones = found.tombstones
             if not self._may_overwrite(repairs=bool(repair)):
                 absent = rows.mask(np.concatenate(list(found.absent_rows.values())))
                 found.missing &= absent | rows.failing

@@ -23,10 +23,10 @@ from sureflow.io.rows.spool import Spool
 from sureflow.io.snapshots.marked_records import Ints
 from sureflow.plan.relations import schema_of
 from sureflow.redaction import redact_data
-from sureflow.run.edits.deletes import entity_key
 from sureflow.run.edits.history import Timelines
 from sureflow.run.edits.latest_by import stale_records
 from sureflow.run.edits.table_edit import StoredTable
+from sureflow.run.edits.tombstones import Tombstones
 from sureflow.run.executors.error_isolation import RowErrorIsolator
 from sureflow.run.target import FlowTarget
 from sureflow.verification.results import EXAMPLES, Records
@@ -60,7 +60,7 @@ def only_in_table(
 ) -> tuple[int, Records]:
     """Count the stored rows that `rows` lack, by their key or else by the comparable columns."""
     stored = StoredTable(target, index, target.store.stored).present
-    columns = list(entity_key(target, index) or comparable)
+    columns = list(target.entity_key(index) or comparable)
     if stored is None or not (columns := [name for name in columns if name in stored.schema.names]):
         return 0, []
     ends = [stored.schema.names[-1]] if target.flow.settings.history else []
@@ -86,6 +86,8 @@ class Differences:
     """By table, the record of each row that it lacks altogether."""
     stored_rows: dict[int, tuple[list[str], Lanes, Ints]] = field(default_factory=dict)
     """By appended table, the rows that it has: some columns, their hashes and their records."""
+    tombstones: Tombstones | None = None
+    """The flow's own, and those of the records that need no loading."""
 
 
 class FlowRows:
@@ -158,6 +160,7 @@ class Comparison:
         self._expected, self._order, self._arrival_column = expected, order, arrival_column
         self._eligible = ~rows.failing
         self._found = Differences(rows.failing.copy(), rows.mask([]))
+        self._found.tombstones = Tombstones.of(rows.target)
 
     def run(self) -> Differences:
         settings, found = self._target.flow.settings, self._found
@@ -198,6 +201,8 @@ class Comparison:
     def _upserted(self, index: int, stored: StoredTable) -> None:
         rows, key, found = self._rows.tables[index], stored.table.key, self._found
         deletes = self._rows.deletes
+        if deletes and found.tombstones:
+            found.tombstones = found.tombstones.adding(deletes)
         records = np.concatenate([_records(rows), _records(deletes)])
         keys = np.concatenate([hashes_of(rows, key), hashes_of(deletes, key)], axis=1)
         has_key = HashSet(hashes_of(stored.present, key, keys)).has(keys)
@@ -222,7 +227,9 @@ class Comparison:
         if len(stored.table.schema) - 2 in clocked_columns(
             self._target.inlined_plan(stored.mapping)
         ):
-            key = entity_key(self._target)  # without a time of its own, only the last record counts
+            key = (
+                self._target.entity_key()
+            )  # without a time of its own, only the last record counts
             records = np.concatenate([_records(rows), _records(deletes)])
             keys = np.concatenate([hashes_of(rows, key), hashes_of(deletes, key)], axis=1)
             wanted = self._rows.mask(records[self._wins(records, keys)])
@@ -232,7 +239,9 @@ class Comparison:
             some = (batch.filter(wanted[batch[RECORD].to_numpy()]) for batch in batches)
             return Spool(rows.schema, stored.folder, some)
 
-        timelines = Timelines(stored, kept(rows), deletes and kept(deletes), None)
+        known = self._found.tombstones
+        timelines = Timelines(stored, kept(rows), deletes and kept(deletes), None, known)
+        self._found.tombstones = timelines.next_tombstones()
         self._found.absent_rows[0] = lacking = np.array(timelines.records_that_count(), np.int64)
         self._found.missing[lacking] = True
 
