@@ -10,7 +10,7 @@ import pytest
 from sureflow.engines.duckdb import DuckDBEngine
 from sureflow.engines.duckdb.dialect import DUCKDB
 from sureflow.engines.protocol import ArrowTable, EngineOptions
-from sureflow.engines.sql.expressions import Speller
+from sureflow.engines.sql.expressions import Renderer
 from sureflow.errors import EvaluationError
 from sureflow.plan import relations as r
 from sureflow.plan import types as t
@@ -66,7 +66,7 @@ def assert_agrees(expr, columns):
         assert rounded(got) == rounded(wanted), (row, got, wanted, expr)
 
 
-def test_duckdb_spells_the_whole_catalogue():
+def test_duckdb_renders_the_whole_catalogue():
     assert DUCKDB.functions.keys() == FUNCTIONS.keys()
     assert DUCKDB.measures.keys() == MEASURES.keys()
 
@@ -75,7 +75,7 @@ def test_duckdb_spells_the_whole_catalogue():
     "name", [n for n, f in FUNCTIONS.items() if f.volatility == "immutable" and n != "pi"]
 )
 def test_function(name):
-    speller = Speller(DUCKDB, lambda column: column.name)
+    renderer = Renderer(DUCKDB, lambda column: column.name)
     calls = random.Random(0).sample(calls_of(name), min(len(calls_of(name)), 36))
     assert calls
     for expr in calls:
@@ -83,7 +83,7 @@ def test_function(name):
         assert_agrees(expr, columns)
         if expr.type != t.NULL:
             typed = ", ".join(f"NULL::{DUCKDB.type_name(c.type)} AS {c.name}" for c in columns)
-            both = f"{speller.plain(expr)}, NULL::{DUCKDB.type_name(expr.type)}"
+            both = f"{renderer.plain(expr)}, NULL::{DUCKDB.type_name(expr.type)}"
             own, ours = duckdb.sql(f"SELECT {both} FROM (SELECT {typed})").types
             assert own == ours, expr
 

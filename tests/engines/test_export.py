@@ -32,9 +32,9 @@ def database(postgres):
 
 
 @pytest.mark.parametrize("module", [postgres, snowflake])
-def test_each_function_is_spelled_or_refused(module):
-    assert module.FUNCTIONS.keys() - {"date_trunc"} == definitions.SPELLED
-    assert module.MEASURES.keys() == measures.SPELLED
+def test_each_function_is_rendered_or_refused(module):
+    assert module.FUNCTIONS.keys() - {"date_trunc"} == definitions.RENDERED
+    assert module.MEASURES.keys() == measures.RENDERED
 
 
 def test_postgres_gives_the_interpreters_values(database):
@@ -80,7 +80,7 @@ def test_substrait_names_only_standard_functions():
     from sureflow.engines.substrait.expressions import MEASURES
     from sureflow.engines.substrait.functions import FUNCTIONS
 
-    assert (FUNCTIONS.keys(), MEASURES.keys()) == (definitions.SPELLED, measures.SPELLED)
+    assert (FUNCTIONS.keys(), MEASURES.keys()) == (definitions.RENDERED, measures.RENDERED)
     used = set()
     for number in (1, 7, 13, 14, 22):
         plan = bind_query(tpc.queries("h")[number], tpc.schemas("h"))

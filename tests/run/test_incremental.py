@@ -45,7 +45,7 @@ def only(*kinds):
     return pytest.mark.parametrize("target", kinds, indirect=True)
 
 
-def upkeep(done):
+def refresh_of(done):
     return done.json["counts"]["flows"]["out"]["upkeep"]
 
 
@@ -62,15 +62,15 @@ def test_any_target_is_kept_equal_to_a_recompute(target, delta, tmp_path):
     folder = project(tmp_path, KEPT % gated, lake=delta.url, w=target.url)
     folder.run()
     delta.append("a", ints("k v", (1, 1), (4, 4)))
-    assert upkeep(folder.run())["how"] == "changed"
+    assert refresh_of(folder.run())["how"] == "changed"
     delta.overwrite("a", ints("k v", (1, 1), (4, 4), (5, None)))
     done = folder.run()
-    assert upkeep(done)["how"] == "changed"
+    assert refresh_of(done)["how"] == "changed"
     assert (done.json["tables"][0]["scope"] == "change") == (target.kind in ("postgres", "delta"))
     assert target.rows() == bag(delta.read("a"))
-    assert upkeep(folder.run())["how"] == "unchanged"
+    assert refresh_of(folder.run())["how"] == "unchanged"
     assert folder.sureflow("verify").json["tables"][0]["scope"] == "whole_table"
-    assert "asked for" in upkeep(folder.run("--full-refresh"))["reason"]
+    assert "asked for" in refresh_of(folder.run("--full-refresh"))["reason"]
 
 
 @only("duckdb", "postgres")
@@ -79,7 +79,7 @@ def test_an_edit_in_a_database_is_found_by_verify_and_audit(target, delta, tmp_p
     folder = project(tmp_path, KEPT % ", key: [k]", lake=delta.url, w=target.url)
     folder.run()
     delta.update("a", "v", 5, "k = 2")
-    assert upkeep(folder.run())["how"] == "changed"
+    assert refresh_of(folder.run())["how"] == "changed"
     target.sql("UPDATE out SET v = 9 WHERE k = 1")
     assert codes(folder.sureflow("verify", expect=7), "problems") == ["SF703"]
     assert codes(folder.run("--audit")) == ["SF610"]
@@ -214,10 +214,10 @@ def test_an_aggregate_over_a_cursor_stays_right(folder):
     flows: {out: {sql: "SELECT k, count(*) AS n FROM a GROUP BY k", to: w.out, mode: incremental}}
     """
     folder.project(text, a="k,at / 1,5 / 2,6").run()
-    assert upkeep(folder.csv("a", "k,at / 1,5 / 2,6 / 1,7").run())["how"] == "changed"
+    assert refresh_of(folder.csv("a", "k,at / 1,5 / 2,6 / 1,7").run())["how"] == "changed"
     assert (
         "below its cursor"
-        in upkeep(folder.csv("a", "k,at / 1,5 / 2,6 / 1,7 / 2,1").run())["reason"]
+        in refresh_of(folder.csv("a", "k,at / 1,5 / 2,6 / 1,7 / 2,1").run())["reason"]
     )
     assert folder.rows("out") == [(1, 2), (2, 2)]
 
@@ -285,7 +285,7 @@ def test_replayed_dead_letters_are_not_loaded_again(delta, tmp_path, mode):
 def test_a_file_that_is_read_in_another_way_has_changed(folder):
     text = "sources: {a: {from: a.csv, nulls: [%s]}}\nflows: {out: {from: a, to: w.out, mode: incremental}}"
     folder.project(text % "x", a="k,v / 1,x / 2,y").run()
-    assert upkeep(folder.run())["how"] == "unchanged"
+    assert refresh_of(folder.run())["how"] == "unchanged"
     assert "only the change was read back" in folder.report()
     folder.project(text % "y").run()
     assert folder.rows("out") == [(1, "x"), (2, None)]

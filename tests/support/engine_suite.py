@@ -208,8 +208,8 @@ class Suite(Pitfalls):
 
     def test_each_function_is_spelled_or_refused(self):
         functions, aggregates = self.tables()
-        assert functions.keys() - {"date_trunc"} == definitions.SPELLED
-        assert aggregates.keys() == measures.SPELLED
+        assert functions.keys() - {"date_trunc"} == definitions.RENDERED
+        assert aggregates.keys() == measures.RENDERED
 
     def test_functions_and_casts(self, engine):
         cases = sample(

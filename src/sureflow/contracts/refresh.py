@@ -46,7 +46,7 @@ class Group:
     def status(self) -> Status:
         """Say whether a refresh would change each node, and each stored node that they read."""
         _, report = run_once("status", Assembly(self._nodes).graph(unverified=True), RunOptions())
-        return Status([_status(flow.name, flow.upkeep) for flow in report.flows if flow.upkeep])
+        return Status([_status(flow.name, flow.refresh) for flow in report.flows if flow.refresh])
 
     def __repr__(self) -> str:
         return f"Group({', '.join(node.name for node in self._nodes)})"
@@ -80,8 +80,8 @@ def refresh_nodes(
         flow = flows.get(name)
         write = _write(flow, graph) if flow and node.sink else None
         needs, gives = (_settled(report.rules, name, kind) for kind in ("requires", "ensures"))
-        upkeep = flow.upkeep if flow else None
-        results.append(NodeRefresh(name, route, needs, gives, write, upkeep, not node._refreshed))
+        refresh = flow.refresh if flow else None
+        results.append(NodeRefresh(name, route, needs, gives, write, refresh, not node._refreshed))
         node._refreshed = True
         if node.sink and flow and flow.outcome == "published":
             node.sink._after_write()
@@ -108,18 +108,18 @@ def _status(name: str, found: RefreshResult) -> NodeStatus:
 
 
 def _write(flow: FlowResult, graph: Graph) -> SinkWrite:
-    upkeep, (table,) = flow.upkeep, flow.tables
-    assert upkeep is not None
-    by_change = upkeep.how == "changed" or upkeep.rules
-    mode = "skipped" if upkeep.how == "unchanged" else "update" if by_change else "overwrite"
+    refresh, (table,) = flow.refresh, flow.tables
+    assert refresh is not None
+    by_change = refresh.how == "changed" or refresh.rules
+    mode = "skipped" if refresh.how == "unchanged" else "update" if by_change else "overwrite"
     return SinkWrite(
         graph.targets[flow.connection].reported_mode or mode,
-        upkeep.version,
+        refresh.version,
         flow.name,
-        upkeep.location or table.table,
-        upkeep.epoch,
-        upkeep.inserted,
-        upkeep.deleted,
+        refresh.location or table.table,
+        refresh.epoch,
+        refresh.inserted,
+        refresh.deleted,
         verified=table.status == "passed",
     )
 

@@ -41,44 +41,44 @@ class NodeRefresh:
     preconditions: tuple[Settled, ...]
     postconditions: tuple[Settled, ...]
     write: SinkWrite | None
-    _upkeep: RefreshResult | None = field(repr=False)
+    _refresh: RefreshResult | None = field(repr=False)
     _first: bool = field(repr=False)
 
     @property
     def rows(self) -> int | None:
         """The number of rows. None for a node that was inlined into its readers."""
-        return self._upkeep.rows if self._upkeep else None
+        return self._refresh.rows if self._refresh else None
 
     @property
     def how(self) -> Literal["fused", "unchanged", "changed", "recomputed"]:
-        return self._upkeep.how if self._upkeep else "fused"
+        return self._refresh.how if self._refresh else "fused"
 
     @property
     def reason(self) -> str | None:
         """Why it was recomputed."""
-        return self._upkeep.reason if self._upkeep else None
+        return self._refresh.reason if self._refresh else None
 
     @property
     def resumed(self) -> bool:
         """Whether the node's first refresh built on what its sink had."""
-        upkeep = self._upkeep
-        return bool(self._first and upkeep and (upkeep.how != "recomputed" or upkeep.rules))
+        refresh = self._refresh
+        return bool(self._first and refresh and (refresh.how != "recomputed" or refresh.rules))
 
     def summary(self) -> str:
-        state = f"{self._upkeep.lines()[-1]}; {self.rows} row(s)" if self._upkeep else "fused"
+        state = f"{self._refresh.lines()[-1]}; {self.rows} row(s)" if self._refresh else "fused"
         return f"{self.name}: {state}, {self.route}"
 
     def __str__(self) -> str:
-        upkeep, write = self._upkeep, self.write
-        lines = upkeep.lines() if upkeep else ["fused into its readers"]
-        if self.resumed and upkeep and write:
-            version = "" if upkeep.started_from is None else f"@v{upkeep.started_from}"
+        refresh, write = self._refresh, self.write
+        lines = refresh.lines() if refresh else ["fused into its readers"]
+        if self.resumed and refresh and write:
+            version = "" if refresh.started_from is None else f"@v{refresh.started_from}"
             lines.insert(0, f"resumed from {write.location}{version}")
         lines += [f"requires {rule}" for rule in self.preconditions]
         lines += [f"ensures {rule}" for rule in self.postconditions]
         if write:
             lines.append(f"{write}; {'verified' if write.verified else 'not verified'}")
-        lines.append(f"{self.rows} row(s), {self.route}" if upkeep else self.route)
+        lines.append(f"{self.rows} row(s), {self.route}" if refresh else self.route)
         return "\n  ".join([f"{self.name}:", *lines])
 
 

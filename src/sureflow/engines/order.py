@@ -29,7 +29,7 @@ FloatOrder: TypeAlias = OneOf["rows", "any"]
 Order: TypeAlias = tuple[SortKey, ...]
 
 WIDEST_ORDERED_FRAME = 128
-"""Up to so many rows, a moving sum of doubles is added up anew for each row."""
+"""Up to so many rows, a moving sum of doubles is added up again for each row."""
 
 _BY_POSITION = ("row_number", "ntile", "lag", "lead")
 _BY_PEERS = ("rank", "dense_rank", "percent_rank", "cume_dist")

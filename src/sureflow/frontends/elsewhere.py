@@ -1,6 +1,6 @@
 """A plan of SQL that another engine runs, loosened so that it can do all that the engine may.
 
-That engine has a time zone of its own, and may compute a value anew wherever it is read. It may
+That engine has a time zone of its own, and may compute a value again wherever it is read. It may
 also skip an operation that would raise, which is for the prover to allow for.
 """
 
@@ -28,6 +28,7 @@ from sureflow.plan.expressions import (
 )
 from sureflow.plan.logic import any_of, is_not_null
 from sureflow.plan.traversal import (
+    all_expressions,
     bottom_up,
     expressions,
     inputs,
@@ -220,7 +221,7 @@ def _drawn_for_each_use(plan: r.Plan) -> r.Plan:
             items.append((column, expr))
         return replace(node, items=tuple(items))
 
-    has_draws = any(_is_drawn(e) for node in bottom_up(plan) for e in expressions(node))
+    has_draws = any(map(_is_drawn, all_expressions(plan)))
     return rewrite_plan(plan, rewrite) if has_draws else plan
 
 
@@ -238,7 +239,7 @@ def _varies(node: r.Plan) -> bool:
 
 
 def _computed_for_each_reader(plan: r.Plan) -> r.Plan:
-    """A CTE that can vary may be computed anew for each reader, so each gets a copy of its own."""
+    """A CTE that can vary may be computed again for each reader, so each gets a copy of its own."""
     varying: set[r.Plan] = set()
     for node in bottom_up(plan):
         if _varies(node) or not varying.isdisjoint(inputs(node)):

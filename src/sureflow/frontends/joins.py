@@ -67,11 +67,11 @@ def _each_on_its_side(
 
 def _sharing(plan: Plan, sides: tuple[Plan, Plan]) -> Plan:
     """A copy of `plan` that reads `sides` through aliases."""
-    anew: set[Plan] = set()
+    repeated: set[Plan] = set()
     for node, outer in outer_columns(plan).items():
-        if outer or any(source in sides or source in anew for source in inputs(node)):
-            anew.add(node)
-    return copied(plan, anew)
+        if outer or any(source in sides or source in repeated for source in inputs(node)):
+            repeated.add(node)
+    return copied(plan, repeated)
 
 
 def by_position(left: Plan, right: Plan, place: Place | None) -> Plan:

@@ -35,7 +35,7 @@ UNREAD = "unread"
 UNREAD_QUERY = "unread subquery"
 """That of a subquery which can't be read. It may hold an aggregate of the query around it."""
 VOLATILE = "volatile"
-"""That of a value which is drawn anew each time that it is computed."""
+"""That of a value which is drawn again each time that it is computed."""
 
 _ANY_VALUE: dict[type, Value] = {
     t.Boolean: False,

@@ -21,7 +21,7 @@ from sureflow.graph.upstream import MOST_TABLES, upstream_foreign_keys, upstream
 from sureflow.plan.expressions import Expr, Opaque, columns_in
 from sureflow.plan.relations import Filter, Plan, Project, Scan, scan
 from sureflow.plan.rules import Fresh, References, Rule, Table, Unique, other_columns, other_table
-from sureflow.plan.traversal import bottom_up, expressions, inline, inline_views
+from sureflow.plan.traversal import all_expressions, inline, inline_views
 from sureflow.plan.types import BOOLEAN, Schema
 from sureflow.prover import prove
 from sureflow.prover.results import Hazard, Proof, Step, Verdict
@@ -228,12 +228,12 @@ class GraphProof:
         if flow.settings.dead_letters:
             # Any record may be set aside. A counterexample with none set aside is still valid.
             plan = inline(output.plan, {ROWS: _some_rows_of(flow.plan)})
-            sifted = self._prove(plan, assumed, asked)
+            filtered = self._prove(plan, assumed, asked)
             verdicts = [
                 whole if not (whole.proved or some.proved) else some
-                for whole, some in zip(verdicts, sifted.verdicts, strict=True)
+                for whole, some in zip(verdicts, filtered.verdicts, strict=True)
             ]
-            proof = replace(proof, facts=sifted.facts, guarantees=sifted.guarantees)
+            proof = replace(proof, facts=filtered.facts, guarantees=filtered.guarantees)
         answers = iter(verdicts)
         return replace(
             proof,
@@ -362,7 +362,7 @@ def _require_cursors_reached(graph: Graph, proof: GraphProof) -> None:
 def _focused(verdict: Verdict, plan: Plan) -> Verdict:
     if verdict.counterexample is None:
         return verdict
-    exprs = [*plan.columns, *(expr for node in bottom_up(plan) for expr in expressions(node))]
+    exprs = [*plan.columns, *all_expressions(plan)]
     read = {column.name for expr in exprs for column in columns_in(expr)}
     read.update(other_columns(verdict.rule))
     return replace(verdict, counterexample=replace(verdict.counterexample, read=tuple(read)))

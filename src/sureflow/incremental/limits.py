@@ -3,7 +3,7 @@
 from sureflow.incremental.lookups import group_keys, is_stored_alike
 from sureflow.io.rows.changes import NeedsFullRefresh
 from sureflow.plan import types as t
-from sureflow.plan.expressions import Call, Cast, Column, Expr, Measure, columns_in, subexpressions
+from sureflow.plan.expressions import Call, Cast, Column, Expr, Measure, columns_in
 from sureflow.plan.reads import Reads
 from sureflow.plan.relations import (
     Aggregate,
@@ -17,7 +17,7 @@ from sureflow.plan.relations import (
     Sort,
     Window,
 )
-from sureflow.plan.traversal import bottom_up, expressions, measures_of
+from sureflow.plan.traversal import all_subexpressions, bottom_up, expressions, measures_of
 from sureflow.semantics.properties import is_volatile, reads_clock
 
 _ORDER_FREE = {"count", "sum", "avg", "min", "max", "bool_and", "bool_or"}
@@ -36,8 +36,7 @@ def why_unstable(plan: Plan) -> str | None:
 
 def require_one_zero(plan: Plan) -> None:
     """Refuse a plan that can tell 0.0 from -0.0, since changes and checksums can't."""
-    exprs = (expr for node in bottom_up(plan) for expr in expressions(node))
-    signed = [arg for expr in exprs for part in subexpressions(expr) for arg in _signed(part)]
+    signed = [arg for part in all_subexpressions(plan) for arg in _signed(part)]
     if not signed:
         return
     reads = Reads(plan)

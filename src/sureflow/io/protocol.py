@@ -391,8 +391,8 @@ class Reader(ABC):
         """Whether its types are inferred from records, and there are none."""
         return False
 
-    def seek(self, recorded: Sequence[Json], *, afresh: bool) -> None:
-        """Continue from the positions that the targets have recorded, or start `afresh`."""
+    def seek(self, recorded: Sequence[Json], *, from_start: bool) -> None:
+        """Continue from the positions that the targets have recorded, or else `from_start`."""
 
 
 class Store(ABC):

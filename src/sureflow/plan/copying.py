@@ -9,20 +9,20 @@ from sureflow.plan.relations import Alias, Plan, Recursive
 from sureflow.plan.traversal import inputs, map_expressions, post_order, with_inputs
 
 
-def copied(plan: Plan, anew: Collection[Plan]) -> Plan:
-    """`plan` under new columns. The nodes in `anew` are repeated, and the others shared.
+def copied(plan: Plan, repeated: Collection[Plan]) -> Plan:
+    """`plan` under new columns. The nodes in `repeated` are copied, and the others shared.
 
-    `anew` has at least each node that reads a column from outside itself. Once `plan` is copied,
-    only its copies may be read.
+    `repeated` has at least each node that reads a column from outside itself. Once `plan` is
+    copied, only its copies may be read.
     """
     moved: dict[Column, Column] = {}
     done: dict[Plan, Plan] = {}
-    nodes = list(post_order(plan, lambda node: inputs(node) if node in anew else ()))
+    nodes = list(post_order(plan, lambda node: inputs(node) if node in repeated else ()))
     for node in nodes:
         for column in (*node.columns, *([node.loop] if isinstance(node, Recursive) else [])):
             moved.setdefault(column, Column.new(column.name, column.type))
     for node in nodes:
-        if node in anew:
+        if node in repeated:
             over_copies = with_inputs(node, tuple(done[source] for source in inputs(node)))
             done[node] = _giving(
                 map_expressions(over_copies, lambda e: substitute(e, moved)), moved

@@ -14,6 +14,7 @@ from sureflow.plan.expressions import (
     map_over,
     map_sort_keys,
     mapped_by,
+    subexpressions,
 )
 from sureflow.plan.relations import (
     Aggregate,
@@ -136,6 +137,15 @@ def map_expressions(plan: Plan, rewrite: Rewrite) -> Plan:
 def expressions(plan: Plan) -> list[Expr]:
     """The expressions that the one node `plan` evaluates."""
     return mapped_by(map_expressions, plan)
+
+
+def all_expressions(plan: Plan) -> Iterator[Expr]:
+    """The expressions of `plan` and of every node below it."""
+    return (expr for node in bottom_up(plan) for expr in expressions(node))
+
+
+def all_subexpressions(plan: Plan) -> Iterator[Expr]:
+    return (part for expr in all_expressions(plan) for part in subexpressions(expr))
 
 
 def measures_of(node: Plan) -> list[tuple[Column, Measure]]:

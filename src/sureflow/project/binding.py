@@ -71,8 +71,10 @@ class Binder:
         if spec.from_:
             records = RecordPlan(driven.plan, qualifier, bind)
         else:
-            sifted = guarded(driving_table, driving_table.columns, guards)
-            plan = rewrite_plan(driven.plan, lambda node: sifted if node is driving_table else node)
+            filtered = guarded(driving_table, driving_table.columns, guards)
+            plan = rewrite_plan(
+                driven.plan, lambda node: filtered if node is driving_table else node
+            )
             records, guards = RecordPlan(plan if guards else driven.plan, None, bind), []
         self._clauses(records, spec, guards, reads, requires)
         plan, outputs = records.outputs(

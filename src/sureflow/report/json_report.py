@@ -79,5 +79,5 @@ def _counts(flow: FlowResult) -> dict[str, Any]:
         },
         "unaccounted": counts.unaccounted,
         **({"missing": flow.missing} if flow.missing else {}),
-        **({"upkeep": asdict(flow.upkeep)} if flow.upkeep else {}),
+        **({"upkeep": asdict(flow.refresh)} if flow.refresh else {}),
     }

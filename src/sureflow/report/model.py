@@ -112,7 +112,7 @@ class FlowResult:
     expectations: list[AssertionResult] = field(default_factory=list)
     unrestored: list[Unrestored] = field(default_factory=list)
     letters_in_target: int | None = None
-    upkeep: RefreshResult | None = None
+    refresh: RefreshResult | None = None
     outputs: list[str] = field(default_factory=list)
     """The names of its outputs, under which their rules are reported."""
     missing: int = 0

@@ -52,7 +52,7 @@ def fold_outcomes(
     for name, target in targets.items():
         own = [outcome for outcome in reversed(outcomes) if outcome.flow == name]
         result = next((o.verified for o in own if o.verified), None) or target.summary()
-        result.upkeep = next((o.refresh for o in own if o.refresh), None)
+        result.refresh = next((o.refresh for o in own if o.refresh), None)
         result.unrestored = [found for outcome in own for found in outcome.unrestored]
         if sensitive:
             result.unrestored = [replace(found, error=WITHHELD) for found in result.unrestored]

@@ -20,7 +20,14 @@ from sureflow.plan.expressions import (
     subexpressions,
 )
 from sureflow.plan.relations import Aggregate, Plan, Previous, Recursive
-from sureflow.plan.traversal import bottom_up, expressions, inputs, map_expressions, rewrite_plan
+from sureflow.plan.traversal import (
+    all_subexpressions,
+    bottom_up,
+    expressions,
+    inputs,
+    map_expressions,
+    rewrite_plan,
+)
 from sureflow.semantics.casts import cast_may_raise
 from sureflow.semantics.catalogue import FUNCTIONS, MEASURES
 
@@ -92,8 +99,7 @@ def changes_by_itself(expr: Expr) -> bool:
 
 
 def reads_clock(plan: Plan) -> bool:
-    exprs = (expr for node in bottom_up(plan) for expr in expressions(node))
-    return any(_volatility(part) == "clock" for expr in exprs for part in subexpressions(expr))
+    return any(_volatility(part) == "clock" for part in all_subexpressions(plan))
 
 
 def pin_clock(plan: Plan, instant: dt.datetime) -> Plan:
@@ -128,7 +134,7 @@ def outer_columns(plan: Plan) -> dict[Plan, frozenset[Column]]:
 
 
 def in_rounds(outer: Mapping[Plan, frozenset[Column]]) -> set[Plan]:
-    """Of the nodes of `outer_columns`, those that a recursion computes anew in each round."""
+    """Of the nodes of `outer_columns`, those that a recursion computes again in each round."""
     steps = (node.step for node in outer if isinstance(node, Recursive))
     return {node for step in steps for node in bottom_up(step) if outer[node]}
 

@@ -15,7 +15,7 @@ from sureflow.plan.expressions import Literal, columns_in
 from sureflow.plan.logic import all_of
 from sureflow.plan.relations import scan
 from sureflow.plan.rules import Fresh, References
-from sureflow.plan.traversal import bottom_up, expressions
+from sureflow.plan.traversal import all_expressions
 from sureflow.prover.explain.inputs import Database, Inputs, Source, literals, pick, put
 from sureflow.prover.proving import Prover
 from sureflow.prover.ranges import domains as d
@@ -47,8 +47,8 @@ class _Tables:
 
     def __init__(self, trial: Trial, max_rows: int) -> None:
         tables = trial.inputs
-        nodes = (node for flow in trial.flows.values() for node in bottom_up(flow.plan))
-        constants = [c for node in nodes for expr in expressions(node) for c in literals(expr)]
+        exprs = (expr for flow in trial.flows.values() for expr in all_expressions(flow.plan))
+        constants = [c for expr in exprs for c in literals(expr)]
         first = next(iter(tables))
         prover = Prover(scan(first, tables[first].schema), tables)
         self._inputs = Inputs(prover, tables, constants)

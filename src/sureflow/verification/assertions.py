@@ -88,9 +88,9 @@ def _compare(
 ) -> AssertionResult:
     """Compare as bags. Two shares may match one expected row, so matches are checked again."""
     schema = schema_of(query)
-    sift = partial(_match_expected, schema, assertion.expected)
-    shares = data.each(query, sift)
-    shares.append(sift(batch for share in shares for batch in share.met))
+    match = partial(_match_expected, schema, assertion.expected)
+    shares = data.each(query, match)
+    shares.append(match(batch for share in shares for batch in share.met))
     awaited, extra = shares[-1].awaited, sum(share.extra for share in shares)
     unexpected = [record for share in shares for record in share.unexpected][:EXAMPLES]
     spelled = {_comparable(row): row for row in assertion.expected}

@@ -23,9 +23,9 @@ from sureflow.frontends.ibis import ibis_table, schema_from_ibis
 from sureflow.frontends.rules import bind_rule
 from sureflow.io import StaticSource
 from sureflow.plan.arrow import arrow_type
-from sureflow.plan.expressions import Opaque, subexpressions
+from sureflow.plan.expressions import Opaque
 from sureflow.plan.relations import schema_of
-from sureflow.plan.traversal import bottom_up, expressions
+from sureflow.plan.traversal import all_subexpressions
 from sureflow.prover.ranges.domains import is_exact_number
 from sureflow.semantics.interpreter import Unmodelled, run
 from sureflow.semantics.properties import pin_clock
@@ -227,8 +227,7 @@ def _cell(value):
 
 
 def opaque_parts(plan):
-    parts = (p for node in bottom_up(plan) for e in expressions(node) for p in subexpressions(e))
-    return [part for part in parts if isinstance(part, Opaque)]
+    return [part for part in all_subexpressions(plan) if isinstance(part, Opaque)]
 
 
 def _has_untested_number(plan):

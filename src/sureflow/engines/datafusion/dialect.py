@@ -1,4 +1,4 @@
-"""DataFusion's spelling of lowered plans. Each operation is spelled only so as never to raise."""
+"""DataFusion's rendering of lowered plans. Each operation is rendered only so as never to raise."""
 
 import datetime as dt
 from collections.abc import Callable, Sequence
@@ -7,9 +7,16 @@ from sureflow.engines.portable.carriers import carried_value, carrier
 from sureflow.engines.portable.measures import POSITIONAL
 from sureflow.engines.portable.patterns import rust_pattern, rust_replacement
 from sureflow.engines.portable.primitives import Refusal, Refused, Traits
-from sureflow.engines.sql.dialect import Dialect, MeasureSpelling, MeasureSql, Spelling, Sql, Syntax
+from sureflow.engines.sql.dialect import (
+    Dialect,
+    MeasureRendering,
+    MeasureSql,
+    Rendering,
+    Sql,
+    Syntax,
+)
 from sureflow.engines.sql.measures import over_bits, standard_call, with_bare_offsets
-from sureflow.engines.sql.spellings import LOGIC, SIGNS, field_name, same_name, with_pattern
+from sureflow.engines.sql.renderings import LOGIC, SIGNS, field_name, same_name, with_pattern
 from sureflow.plan import types as t
 from sureflow.plan.display import double_quoted
 from sureflow.plan.expressions import Call, Cast
@@ -180,40 +187,40 @@ def _slides(parts: MeasureSql) -> bool:
 
 
 def _inexact(name: str) -> Callable[[MeasureSql], str]:
-    def spell(parts: MeasureSql) -> str:
+    def render(parts: MeasureSql) -> str:
         if _slides(parts):
             reason = "it moves the start of a frame by subtracting, which is wrong for doubles"
             raise Refused(f"this window of `{name}`", reason, parts.measure.place)
         return standard_call(name, parts)
 
-    return spell
+    return render
 
 
 def _typed(name: str) -> Callable[[MeasureSql], str]:
-    def spell(parts: MeasureSql) -> str:
+    def render(parts: MeasureSql) -> str:
         text = standard_call(name, with_bare_offsets(parts), nulls_inside=False)
         plain = isinstance(parts.measure.type, t.List | t.Struct)
         return text if plain else f"CAST({text} AS {type_name(parts.measure.type)})"
 
-    return spell
+    return render
 
 
 def _unsliding(name: str) -> Callable[[MeasureSql], str]:
-    def spell(parts: MeasureSql) -> str:
+    def render(parts: MeasureSql) -> str:
         if _slides(parts):
             raise Refused(f"this window of `{name}`", "its frame can't move", parts.measure.place)
         return _typed(name)(parts)
 
-    return spell
+    return render
 
 
 def _extreme(name: str, direction: str) -> Callable[[MeasureSql], str]:
-    def spell(parts: MeasureSql) -> str:
+    def render(parts: MeasureSql) -> str:
         if parts.over or not isinstance(parts.measure.type, t.Float):
             return standard_call(name, parts)
         return f"first_value({parts.args[0]} ORDER BY {parts.args[0]} {direction} NULLS LAST)"
 
-    return spell
+    return render
 
 
 def _unnest(items: str, keep_empty: bool) -> tuple[str, str]:
@@ -224,7 +231,7 @@ def _unnest(items: str, keep_empty: bool) -> tuple[str, str]:
     return f"unnest({items})", f"unnest({positions})"
 
 
-FUNCTIONS: dict[str, Spelling] = {
+FUNCTIONS: dict[str, Rendering] = {
     **LOGIC,
     **same_name("greatest least abs isnan floor ceil exp ln log10 log2 sqrt"),
     **same_name("sin cos tan asin acos atan atan2"),
@@ -284,7 +291,7 @@ FUNCTIONS: dict[str, Spelling] = {
     "list_sort": "array_sort({0}, 'ASC', 'NULLS LAST')",
     "array_to_string": "CASE WHEN array_max({0}) IS NOT NULL THEN array_to_string({0}, {1}) END",
 }
-MEASURES: dict[str, MeasureSpelling] = {
+MEASURES: dict[str, MeasureRendering] = {
     "count": "count",
     "sum": _sum,
     "min": _extreme("min", "ASC"),

@@ -1,4 +1,4 @@
-"""The DuckDB engine. Its spellings can be imported without loading DuckDB."""
+"""The DuckDB engine. Its renderings can be imported without loading DuckDB."""
 
 from typing import TYPE_CHECKING
 

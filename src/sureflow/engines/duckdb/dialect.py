@@ -1,11 +1,11 @@
-"""DuckDB's spelling of each function of the catalogue."""
+"""DuckDB's rendering of each function of the catalogue."""
 
 import re
 from collections.abc import Sequence
 
 from sureflow.engines.duckdb.types import cast, literal, type_name
-from sureflow.engines.sql.dialect import Dialect, Spelling, Sql
-from sureflow.engines.sql.spellings import LOGIC, same_name
+from sureflow.engines.sql.dialect import Dialect, Rendering, Sql
+from sureflow.engines.sql.renderings import LOGIC, same_name
 from sureflow.plan import types as t
 from sureflow.plan.display import double_quoted
 from sureflow.plan.expressions import Call
@@ -51,21 +51,21 @@ def _power(_: Call, args: Sequence[str]) -> Sql:
     return Sql(text, f"(isfinite({a}) AND isfinite({b}) AND NOT isfinite({text}))")
 
 
-def _like(keyword: str) -> Spelling:
+def _like(keyword: str) -> Rendering:
     return lambda _, args: f"({args[0]} {keyword} {' ESCAPE '.join(args[1:])})"
 
 
-def _finite(template: str, *positions: int) -> Spelling:
+def _finite(template: str, *positions: int) -> Rendering:
     """DuckDB gives NULL for an infinite date, which no type of ours has. That must not pass."""
 
-    def spell(call: Call, args: Sequence[str]) -> str:
+    def render(call: Call, args: Sequence[str]) -> str:
         text = template.format(all=", ".join(args))
         tests = [f"isinf({args[i]})" for i in positions if call.args[i].type != t.TIME]
         refusal = f"CAST(CASE WHEN {' OR '.join(tests)} THEN 'an infinite date' END AS INTEGER)"
         typed = f"CAST(CAST({refusal} AS VARCHAR) AS {type_name(call.type)})"
         return f"coalesce({text}, {typed})" if tests else text
 
-    return spell
+    return render
 
 
 def _struct_field(call: Call, args: Sequence[str]) -> str:
@@ -109,7 +109,7 @@ _MEASURES = """
     last_value nth_value
 """
 
-FUNCTIONS: dict[str, Spelling] = {
+FUNCTIONS: dict[str, Rendering] = {
     **same_name(_SAME_NAME),
     **LOGIC,
     "is_true": "({0} IS TRUE)",

@@ -167,7 +167,7 @@ class _Execution:
             found = self._cursor.execute(query).fetchall()
         if found:
             number, text = min(found)
-            if error := writer.speller.error(text or ""):
+            if error := writer.renderer.error(text or ""):
                 raise error
             node = checks[number].node
             place = node.place if isinstance(node, Apply) else None
@@ -199,6 +199,6 @@ class _Execution:
             yield writer, writer.query(by_position(plan), exported if export else None)
         except (duckdb.Error, OSError, pa.ArrowException) as error:
             if not inputs.failures:
-                raise writer.speller.error(str(error)) or translated(error) from None
+                raise writer.renderer.error(str(error)) or translated(error) from None
         if inputs.failures:
             raise inputs.failures[0]

@@ -15,7 +15,7 @@ from sureflow.plan.display import double_quoted
 from sureflow.plan.relations import Columns, Plan, Scan, Values
 from sureflow.plan.types import Field, Schema, Type
 
-_MOST_SPELLED_ROWS = 64
+_MOST_RENDERED_ROWS = 64
 _STORED_AS_ANOTHER = (t.NULL, t.INT128, t.JSON, t.UUID)
 
 
@@ -37,7 +37,7 @@ class Inputs:
         if node in self.stored:
             return self.stored[node], [f"{alias}.c{position}" for position in positions]
         if isinstance(node, Values):
-            if len(node.rows) <= _MOST_SPELLED_ROWS or not node.columns:
+            if len(node.rows) <= _MOST_RENDERED_ROWS or not node.columns:
                 return None
             schema = Schema(tuple(Field(f"c{i}", c.type) for i, c in enumerate(node.columns)))
             dataset: Dataset = ArrowTable("values", schema, to_arrow(node.rows, schema))

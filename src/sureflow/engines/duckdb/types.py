@@ -1,4 +1,4 @@
-"""DuckDB's spelling of types, constants and casts."""
+"""DuckDB's rendering of types, constants and casts."""
 
 from sureflow.engines.sql.dialect import Sql
 from sureflow.plan import types as t

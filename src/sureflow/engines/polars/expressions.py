@@ -13,7 +13,7 @@ import pyarrow as pa
 from sureflow.engines.portable.carriers import carried_value, carrier, converted
 from sureflow.engines.portable.patterns import rust_pattern, rust_replacement
 from sureflow.engines.portable.primitives import Primitive, Refusal, Refused
-from sureflow.engines.sql.spellings import field_name
+from sureflow.engines.sql.renderings import field_name
 from sureflow.plan import types as t
 from sureflow.plan.arrow import arrow_type, to_arrow
 from sureflow.plan.expressions import Call, Case, Cast, Column, Expr, InList, Literal, operands
@@ -21,8 +21,8 @@ from sureflow.plan.types import Type, Value
 from sureflow.semantics.properties import op_may_raise
 from sureflow.semantics.records import constant
 
-Spelling: TypeAlias = Callable[..., Any] | Refusal
-"""From the call and its spelled operands."""
+Rendering: TypeAlias = Callable[..., Any] | Refusal
+"""From the call and its rendered operands."""
 
 ROW = "row"
 """A column that every frame has, so that one with no other still has its rows."""
@@ -52,28 +52,28 @@ def literal(value: Value, type_: Type) -> Any:
     return pl.lit(value, dtype(type_))
 
 
-def spell(expr: Expr) -> Any:
+def render(expr: Expr) -> Any:
     match expr:
         case Column():
             return pl.col(name_of(expr))
         case Literal():
             return literal(expr.value, expr.type)
         case Case():
-            result = spell(expr.otherwise)
+            result = render(expr.otherwise)
             for when, then in reversed(expr.branches):
-                result = pl.when(spell(when)).then(spell(then)).otherwise(result)
+                result = pl.when(render(when)).then(render(then)).otherwise(result)
             return result
         case InList():
             values = series([value.value for value in expr.values], expr.operand.type)
-            return spell(expr.operand).is_in(values.implode())
+            return render(expr.operand).is_in(values.implode())
         case Cast():
-            return _cast(spell(expr.operand), expr.operand.type, expr.type)
+            return _cast(render(expr.operand), expr.operand.type, expr.type)
     call = expr.as_call() if isinstance(expr, Primitive) else expr
     assert isinstance(call, Call)
-    spelling = FUNCTIONS[call.function]
-    if isinstance(spelling, Refusal):
-        raise Refused(f"`{call.function}`", spelling.reason, call.place)
-    return spelling(call, *map(spell, operands(call)))
+    rendering = FUNCTIONS[call.function]
+    if isinstance(rendering, Refusal):
+        raise Refused(f"`{call.function}`", rendering.reason, call.place)
+    return rendering(call, *map(render, operands(call)))
 
 
 def _cast(value: Any, source: Type, target: Type) -> Any:
@@ -158,7 +158,7 @@ def _power(_: Call, a: Any, b: Any) -> Any:
     return a.pow(b * (a.is_null().cast(pl.Float64) + (a.is_nan().cast(pl.Float64) * 0.0 + 1.0)))
 
 
-def _extreme(name: str) -> Spelling:
+def _extreme(name: str) -> Rendering:
     def pick(call: Call, *values: Any) -> Any:
         if isinstance(call.type, t.Float | t.Binary | t.Uuid):
             beats = operator.gt if name == "max" else operator.lt
@@ -179,7 +179,7 @@ def _like(call: Call, value: Any, _: Any) -> Any:
     return value.str.contains(f"(?s)\\A{body}\\z")
 
 
-def _trim(method: str) -> Spelling:
+def _trim(method: str) -> Rendering:
     def strip(call: Call, value: Any, characters: Any) -> Any:
         stripped = getattr(value.str, method)(characters)
         return (
@@ -263,21 +263,21 @@ def _struct_pack(call: Call, *values: Any) -> Any:
     return pl.struct([value.alias(constant(name)) for name, value in pairs])
 
 
-def _method(name: str, *given: Any) -> Spelling:
+def _method(name: str, *given: Any) -> Rendering:
     return lambda _, value, *rest: operator.attrgetter(name)(value)(*rest, *given)
 
 
-def _counted(name: str) -> Spelling:
+def _counted(name: str) -> Rendering:
     return lambda _, value: operator.attrgetter(name)(value)().cast(pl.Int64)
 
 
-def _applied(function: Callable[[Any, Any], Any]) -> Spelling:
+def _applied(function: Callable[[Any, Any], Any]) -> Rendering:
     return lambda _, *values: functools.reduce(function, values)
 
 
 _NO_DIGESTS = Refusal("it has no digests")
 
-FUNCTIONS: dict[str, Spelling] = {
+FUNCTIONS: dict[str, Rendering] = {
     **{
         name: _applied(getattr(operator, name))
         for name in ("eq", "ne", "lt", "le", "gt", "ge", "xor")

@@ -10,7 +10,7 @@ from typing import Any
 
 import polars as pl
 
-from sureflow.engines.polars.expressions import ROW, dtype, name_of, spell
+from sureflow.engines.polars.expressions import ROW, dtype, name_of, render
 from sureflow.engines.portable.carriers import carrier
 from sureflow.engines.portable.primitives import Refused
 from sureflow.plan import types as t
@@ -51,8 +51,8 @@ def _of_any(method: str, *args: Any) -> Callable[[Measure, Any], Any]:
 
 
 def _in_order(given: Measure, value: Any) -> Any:
-    kept = value.is_not_null() if given.filter is None else spell(given.filter)
-    items = value.filter(kept).sort_by(spell(given.order_by[0].expr).filter(kept))
+    kept = value.is_not_null() if given.filter is None else render(given.filter)
+    items = value.filter(kept).sort_by(render(given.order_by[0].expr).filter(kept))
     return pl.when(kept.any()).then(
         items.str.join(constant(given.args[1])) if given.args[1:] else items.implode()
     )
@@ -85,19 +85,19 @@ MEASURES: dict[str, Callable[[Measure, Any], Any] | None] = {
 
 
 def _argument(given: Measure) -> Any:
-    return spell(given.args[0]) if given.args else pl.col(ROW)
+    return render(given.args[0]) if given.args else pl.col(ROW)
 
 
 def aggregate(given: Measure) -> Any:
-    spelling = MEASURES[given.function]
-    assert spelling
-    return spelling(given, _argument(given))
+    rendering = MEASURES[given.function]
+    assert rendering
+    return rendering(given, _argument(given))
 
 
 def sort(frame: Any, keys: Sequence[SortKey]) -> Any:
     names = [f"key{position}" for position in range(len(keys))]
     keyed = frame.with_columns(
-        spell(key.expr).alias(name) for key, name in zip(keys, names, strict=True)
+        render(key.expr).alias(name) for key, name in zip(keys, names, strict=True)
     )
     descending, nulls_last = [k.descending for k in keys], [not k.nulls_first for k in keys]
     return (
@@ -128,7 +128,7 @@ def windows(frame: Any, items: Sequence[tuple[Column, Over]]) -> Any:
 
 def _runs(keys: Sequence[Expr]) -> Any:
     """A number that grows by one wherever `keys` change."""
-    changes = [spell(key).ne_missing(spell(key).shift()) for key in keys]
+    changes = [render(key).ne_missing(render(key).shift()) for key in keys]
     changed = functools.reduce(lambda a, b: a | b, changes, pl.col(_PLACE) == 0)
     return changed.cast(pl.Int64).cum_sum()
 
@@ -145,7 +145,7 @@ def _window(frame: Any, over: Over, name: str) -> Any:
         case "lag" | "lead":
             back = constant(given.args[1]) * (1 if given.function == "lag" else -1)
             is_near = pl.col(_PARTITION).shift(back) == pl.col(_PARTITION)
-            value = pl.when(is_near).then(spell(given.args[0]).shift(back))
+            value = pl.when(is_near).then(render(given.args[0]).shift(back))
         case _ if over.frame == Frame("rows", None, None):
             value = aggregate(given).over(_PARTITION)
         case _ if (
@@ -190,7 +190,7 @@ def _sliding(frame: Any, over: Over, name: str) -> Any:
         if None in (start, end) or start > 0 or end < 0 or reach > 2**62 // _APART * 2**16:
             reason = "a range of values must be bounded, and lie around the row"
             raise Refused(f"this window of `{given.function}`", reason, given.place)
-        key = spell(over.order_by[0].expr).cast(pl.Int128)
+        key = render(over.order_by[0].expr).cast(pl.Int128)
         gap = (key - key.shift()).abs().clip(0, reach).cast(pl.Int64).fill_null(reach)
         step = (
             pl.when(pl.col(_PARTITION).diff() != 0)
@@ -219,7 +219,7 @@ def _sliding(frame: Any, over: Over, name: str) -> Any:
     else:
         # Polars would move the frame by subtracting, which keeps the rounding of rows gone.
         held = _argument(given).drop_nulls().implode().rolling(_INDEX, **frames)
-        spelling = MEASURES[given.function]
-        assert spelling
-        value = held.list.agg(spelling(given, pl.element()))
+        rendering = MEASURES[given.function]
+        assert rendering
+        value = held.list.agg(rendering(given, pl.element()))
     return frame.with_columns(index.alias(_INDEX)).with_columns(value.alias(name)).drop(_INDEX)

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import polars as pl
 
-from sureflow.engines.polars.expressions import ROW, literal, name_of, series, spell
+from sureflow.engines.polars.expressions import ROW, literal, name_of, render, series
 from sureflow.engines.polars.measures import aggregate, sort, windows
 from sureflow.engines.portable.joins import key_pair
 from sureflow.engines.sql.liveness import liveness
@@ -23,7 +23,7 @@ _MOST_ROWS = 2**32 - 1
 def lazy_frame(plan: Plan, read: Reader) -> Any:
     """Its columns are those of `plan`, by position, and then `ROW`."""
     frame = _Frames(plan, read).result
-    return frame.select(*(spell(c).alias(f"r{i}") for i, c in enumerate(plan.columns)), ROW)
+    return frame.select(*(render(c).alias(f"r{i}") for i, c in enumerate(plan.columns)), ROW)
 
 
 class _Frames:
@@ -39,7 +39,7 @@ class _Frames:
 
     def _renamed(self, source: Plan, columns: Columns) -> Any:
         pairs = zip(columns, source.columns, strict=True)
-        values = (spell(old).alias(name_of(new)) for new, old in pairs if self._live.needed([new]))
+        values = (render(old).alias(name_of(new)) for new, old in pairs if self._live.needed([new]))
         return self._frames[source].select(ROW, *values)
 
     def _frame(self, node: Plan) -> Any:
@@ -151,13 +151,13 @@ def _marked(frame: Any) -> Any:
 
 
 def _extended(frame: Any, items: Sequence[tuple[str, Expr]]) -> Any:
-    return frame.with_columns(spell(expr).alias(name) for name, expr in items)
+    return frame.with_columns(render(expr).alias(name) for name, expr in items)
 
 
 def _filtered(frame: Any, condition: Expr) -> Any:
     if isinstance(condition, Literal):
         return frame if condition.value else frame.clear()
-    return frame.filter(spell(condition))
+    return frame.filter(render(condition))
 
 
 def _unnested(frame: Any, node: r.Unnest) -> Any:

@@ -1,4 +1,4 @@
-"""Most of the catalogue, in terms of what is left for each engine to spell.
+"""Most of the catalogue, in terms of what is left for each engine to render.
 
 A definition has the meaning of its function, errors included. Read with NULL for each error, as
 the engines read it, it is NULL wherever the function has no result.
@@ -53,8 +53,8 @@ _WHOLLY: dict[str, Callable[[Call], Expr | None]] = {
 }
 _DEFINITIONS = {**_WHOLLY, **numbers.PARTLY, **text.PARTLY, **temporal.PARTLY}
 
-SPELLED = frozenset({*FUNCTIONS, *PRIMITIVES} - {*_WHOLLY, *REFUSED, *INTERVAL_MAKERS})
-"""What each engine's table must spell or refuse."""
+RENDERED = frozenset({*FUNCTIONS, *PRIMITIVES} - {*_WHOLLY, *REFUSED, *INTERVAL_MAKERS})
+"""What each engine's table must render or refuse."""
 
 
 def is_nested(type_: Type) -> bool:

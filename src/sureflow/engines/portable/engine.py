@@ -67,7 +67,7 @@ class PortableEngine:
         pass
 
     def rehearse(self, lowered: Plan) -> None:
-        """Spell a plan, which raises `Refused` for what has no spelling."""
+        """Render a plan, which raises `Refused` for what has no rendering."""
         raise NotImplementedError
 
     def start(self, tables: Mapping[str, Dataset]) -> Execution:

@@ -165,7 +165,7 @@ def _canonical_keys(node: Plan) -> Plan:
 def _in_steps(node: Plan) -> Plan:
     """A projection or filter, with its large or repeated parts computed by projections below it.
 
-    Definitions and spellings repeat their operands, so the text would grow with every level.
+    Definitions and renderings repeat their operands, so the text would grow with every level.
     """
     if not isinstance(node, r.Project | r.Filter):
         return node

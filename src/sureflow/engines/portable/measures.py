@@ -1,4 +1,4 @@
-"""Aggregates and windows, in terms of the few that each engine spells."""
+"""Aggregates and windows, in terms of the few that each engine renders."""
 
 from dataclasses import replace
 
@@ -23,8 +23,8 @@ POSITIONAL = (
     *("row_number", "rank", "dense_rank", "lag", "lead"),
     *("first_value", "last_value", "nth_value"),
 )
-SPELLED = frozenset({*AGGREGATES, *POSITIONAL})
-"""What each engine's table must spell or refuse. Only `list` and `string_agg` come with an order,
+RENDERED = frozenset({*AGGREGATES, *POSITIONAL})
+"""What each engine's table must render or refuse. Only `list` and `string_agg` come with an order,
 which is one int64 column, and only `list` with a filter."""
 
 WHOLE, RUNNING = Frame("rows", None, None), Frame("rows", None, 0)

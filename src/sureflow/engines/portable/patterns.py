@@ -11,7 +11,7 @@ _TOKEN = re.compile(r"\\.|\[\^?(?:\\.|[^\]])+\]|.", re.DOTALL)
 def portable_pattern(pattern: str, *, end: str = r"\z", boundary: str | None = None) -> str:
     """`end` matches only at the end of the text, and `boundary` at the edge of an ASCII word."""
 
-    def spell(token: str) -> str:
+    def render(token: str) -> str:
         if token == r"\b":
             if boundary is None:
                 raise Refused(r"`\b` in a pattern", "it has no ASCII word boundary")
@@ -23,7 +23,7 @@ def portable_pattern(pattern: str, *, end: str = r"\z", boundary: str | None = N
             return f"[{'^' * token[1].isupper()}{_CLASSES[token[1].lower()]}]"
         return {".": r"[^\n]", "$": end, r"\<": "<", r"\>": ">"}.get(token, token)
 
-    return "".join(map(spell, _TOKEN.findall(pattern)))
+    return "".join(map(render, _TOKEN.findall(pattern)))
 
 
 def _member(found: re.Match[str]) -> str:

@@ -1,4 +1,4 @@
-"""What an engine spells beyond the catalogue, and how it refuses."""
+"""What an engine renders beyond the catalogue, and how it refuses."""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -29,7 +29,7 @@ PRIMITIVES = {
     "add_micros": "to a timestamp",
 }
 TOTAL = "total"
-"""The primitive whose operand is spelled so that it never raises."""
+"""The primitive whose operand is rendered so that it never raises."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +37,7 @@ class Primitive(Opaque):
     """One of `PRIMITIVES`, or a function of the catalogue on operands that are made safe for it."""
 
     def as_call(self) -> Call:
-        """The form in which a table of spellings takes it."""
+        """The form in which a table of renderings takes it."""
         return Call(self.name, self.args, self.type)
 
 
@@ -50,9 +50,9 @@ class Traits:
     """What the rewrites need to know of an engine."""
 
     truncates: tuple[str, ...] = ()
-    """The units for which it spells `date_trunc` itself."""
+    """The units for which it renders `date_trunc` itself."""
     refused: Mapping[str, str] = field(default_factory=dict)
-    """Functions that it spells only for the operands that definitions give them, and why."""
+    """Functions that it renders only for the operands that definitions give them, and why."""
     subqueries: bool = False
     """It computes every subquery and lateral join as the interpreter does."""
     full_joins: Literal["all", "keyed", "none"] = "all"
@@ -65,7 +65,7 @@ class Traits:
 
 @dataclass(frozen=True, slots=True)
 class Refusal:
-    """Stands in a table of spellings for a function that has none."""
+    """Stands in a table of renderings for a function that has none."""
 
     reason: str
 

@@ -1,4 +1,4 @@
-"""Windows, in terms of the few functions and frames that each engine spells."""
+"""Windows, in terms of the few functions and frames that each engine renders."""
 
 from dataclasses import replace
 
@@ -14,8 +14,8 @@ from sureflow.engines.portable.building import (
 )
 from sureflow.engines.portable.definitions import require_groupable
 from sureflow.engines.portable.measures import (
+    RENDERED,
     RUNNING,
-    SPELLED,
     WHOLE,
     Groups,
     Measures,
@@ -99,7 +99,7 @@ class _Frames(Measures):
             raise refused_measure(
                 given, "it is a window with DISTINCT, FILTER or an order of its own"
             )
-        if given.function not in SPELLED or given.function in ("list", "string_agg"):
+        if given.function not in RENDERED or given.function in ("list", "string_agg"):
             raise refused_measure(given, "it is computed only for groups and whole partitions")
         return self._steps.window(replace(self._framed(given), measure=given))
 

@@ -1,4 +1,4 @@
-"""Spark's spelling of lowered plans."""
+"""Spark's rendering of lowered plans."""
 
 import math
 import re
@@ -8,9 +8,16 @@ from sureflow.engines.portable.carriers import carried_value, carrier
 from sureflow.engines.portable.measures import POSITIONAL
 from sureflow.engines.portable.patterns import portable_pattern
 from sureflow.engines.portable.primitives import Traits
-from sureflow.engines.sql.dialect import Dialect, MeasureSpelling, MeasureSql, Spelling, Sql, Syntax
+from sureflow.engines.sql.dialect import (
+    Dialect,
+    MeasureRendering,
+    MeasureSql,
+    Rendering,
+    Sql,
+    Syntax,
+)
 from sureflow.engines.sql.measures import positional_call, standard_call
-from sureflow.engines.sql.spellings import (
+from sureflow.engines.sql.renderings import (
     LOGIC,
     PLAIN_UNITS,
     SIGNS,
@@ -182,12 +189,12 @@ def _sum(parts: MeasureSql) -> str:
     return f"CAST({standard_call('sum', widened)} AS {name})"
 
 
-def _counting(name: str) -> MeasureSpelling:
-    def spell(parts: MeasureSql) -> str:
+def _counting(name: str) -> MeasureRendering:
+    def render(parts: MeasureSql) -> str:
         text = positional_call(name, parts)
         return text if parts.args else f"CAST({text} AS BIGINT)"
 
-    return spell
+    return render
 
 
 def _unnest(items: str, element: str, position: str, keep_empty: bool) -> tuple[str, str]:
@@ -195,7 +202,7 @@ def _unnest(items: str, element: str, position: str, keep_empty: bool) -> tuple[
     return view, f"{position} + 1L"
 
 
-FUNCTIONS: dict[str, Spelling] = {
+FUNCTIONS: dict[str, Rendering] = {
     **LOGIC,
     **same_name("greatest least abs sqrt exp ln log10 log2 sin cos tan asin acos atan"),
     **same_name("lower upper reverse replace contains split_part md5 sha1 hex"),
@@ -259,7 +266,7 @@ FUNCTIONS: dict[str, Spelling] = {
     "list_sort": "array_sort({0})",
     "array_to_string": "IF(array_size(array_compact({0})) > 0, array_join({0}, {1}), NULL)",
 }
-MEASURES: dict[str, MeasureSpelling] = {
+MEASURES: dict[str, MeasureRendering] = {
     **{name: name for name in ("count", "min", "max", "bool_and", "bool_or")},
     **{name: name for name in ("bit_and", "bit_or", "bit_xor")},
     **{name: name for name in ("stddev_samp", "stddev_pop", "var_samp", "var_pop")},

@@ -1,4 +1,4 @@
-"""What the SQL writer asks of a dialect. There is no default spelling: it spells, or refuses."""
+"""What the SQL writer asks of a dialect. There is no default rendering: it renders, or refuses."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from sureflow.plan.types import Type, Value
 
 
 class Sql(NamedTuple):
-    """One operation, over operands that are already spelled."""
+    """One operation, over operands that are already rendered."""
 
     text: str
     fails: str | None = None
@@ -19,12 +19,12 @@ class Sql(NamedTuple):
     """Like `text`, with NULL wherever the operation has no result. None to use `attempt`."""
 
 
-Spelling: TypeAlias = str | Refusal | Callable[[Call, Sequence[str]], str | Sql]
+Rendering: TypeAlias = str | Refusal | Callable[[Call, Sequence[str]], str | Sql]
 """A template, where `{0}` is the first operand and `{all}` is all of them, or a function."""
 
 
 class MeasureSql(NamedTuple):
-    """The parts of an aggregate or window call, spelled."""
+    """The parts of an aggregate or window call, rendered."""
 
     measure: Measure
     over: Over | None
@@ -36,7 +36,7 @@ class MeasureSql(NamedTuple):
     """Its OVER clause after a space, if it has one."""
 
 
-MeasureSpelling: TypeAlias = str | Refusal | Callable[[MeasureSql], str]
+MeasureRendering: TypeAlias = str | Refusal | Callable[[MeasureSql], str]
 """The name of the function, or a function."""
 
 
@@ -65,8 +65,8 @@ class Dialect:
     type_name: Callable[[Type], str]
     literal: Callable[[Value, Type], str]
     cast: Callable[[Cast, str], Sql]
-    functions: Mapping[str, Spelling]
-    measures: Mapping[str, MeasureSpelling]
+    functions: Mapping[str, Rendering]
+    measures: Mapping[str, MeasureRendering]
     fail: str
     """The template that raises with the text `{0}`, and has the type `{type}`."""
     syntax: Syntax = Syntax()

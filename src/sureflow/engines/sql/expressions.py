@@ -46,7 +46,7 @@ _GOES_ON = {"and": "{0} IS NOT FALSE", "or": "{0} IS NOT TRUE", "coalesce": "{0}
 
 @dataclass(frozen=True, slots=True)
 class FirstFault(Opaque):
-    """A report of the first operation in `args` that has no result, for `Speller.error`."""
+    """A report of the first operation in `args` that has no result, for `Renderer.error`."""
 
 
 def is_volatile(expr: Expr, dialect: Dialect) -> bool:
@@ -57,7 +57,7 @@ def is_volatile(expr: Expr, dialect: Dialect) -> bool:
     )
 
 
-class Speller:
+class Renderer:
     def __init__(self, dialect: Dialect, column: Callable[[Column], str]) -> None:
         self._dialect = dialect
         self._column = column
@@ -66,13 +66,13 @@ class Speller:
         self._totals: dict[int, tuple[Expr, str]] = {}
 
     def plain(self, expr: Expr) -> str:
-        return self._spell(expr, self.plain, self._raising)
+        return self._render(expr, self.plain, self._raising)
 
     def total(self, expr: Expr) -> str:
         if isinstance(expr, Column):
             return self._column(expr)
         if id(expr) not in self._totals:
-            self._totals[id(expr)] = expr, self._spell(expr, self.total, self._silenced)
+            self._totals[id(expr)] = expr, self._render(expr, self.total, self._silenced)
         return self._totals[id(expr)][1]
 
     def guarded(self, expr: Expr) -> str:
@@ -91,7 +91,7 @@ class Speller:
         return self._dialect.failure(self._dialect.literal(text, t.STRING), type_)
 
     def error(self, message: str) -> EvaluationError | None:
-        """The error that `message` reports, if it came from SQL of this speller."""
+        """The error that `message` reports, if it came from SQL of this renderer."""
         if (stop := _STOP.search(message)) and int(stop[1]) < len(self._stops):
             return self._stops[int(stop[1])]
         found = _REPORT.search(message)
@@ -114,7 +114,7 @@ class Speller:
         cause = f"the operands are invalid, or {operation.type} can't hold the result"
         return evaluation_error(scalars.describe(operation, shown), cause, operation.place)
 
-    def _spell(
+    def _render(
         self, expr: Expr, below: Callable[[Expr], str], finish: Callable[[Operation, Sql], str]
     ) -> str:
         match expr:
@@ -155,13 +155,13 @@ class Speller:
             operation = operation.as_call()
         if isinstance(operation, Opaque):
             return Sql(self._typed(operation.template.format(*args), operation))
-        spelling = self._dialect.functions[operation.function]
-        if isinstance(spelling, Refusal):
-            raise Refused(f"`{operation.function}`", spelling.reason, operation.place)
-        if isinstance(spelling, str):
-            return Sql(spelling.format(*args, all=", ".join(args)))
-        spelled = spelling(operation, args)
-        return Sql(spelled) if isinstance(spelled, str) else spelled
+        rendering = self._dialect.functions[operation.function]
+        if isinstance(rendering, Refusal):
+            raise Refused(f"`{operation.function}`", rendering.reason, operation.place)
+        if isinstance(rendering, str):
+            return Sql(rendering.format(*args, all=", ".join(args)))
+        rendered = rendering(operation, args)
+        return Sql(rendered) if isinstance(rendered, str) else rendered
 
     def _typed(self, text: str, expr: Expr) -> str:
         return f"CAST({text} AS {self._dialect.type_name(expr.type)})"

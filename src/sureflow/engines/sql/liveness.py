@@ -35,7 +35,7 @@ class Liveness:
 def liveness(plan: Plan, stored: Container[Plan] = ()) -> Liveness:
     """Nothing below a node in `stored` is needed."""
     nodes = list(bottom_up(plan))[::-1]
-    # A rewrite may give a column anew above a node that reads it, which a single pass would miss.
+    # A rewrite may give a column again above a node that reads it, which a single pass would miss.
     live = set(plan.columns)
     while True:
         readers, reads = Counter([plan]), Counter(plan.columns)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from sureflow.engines.portable.primitives import Refusal, Refused
-from sureflow.engines.sql.dialect import Dialect, MeasureSpelling, MeasureSql
+from sureflow.engines.sql.dialect import Dialect, MeasureRendering, MeasureSql
 from sureflow.plan import types as t
 from sureflow.plan.expressions import Case, Expr, Frame, Literal, Measure, Over, SortKey
 from sureflow.plan.types import Period, Value
@@ -13,7 +13,7 @@ from sureflow.semantics.catalogue import MEASURES
 from sureflow.semantics.properties import may_raise
 from sureflow.semantics.records import constant
 
-Spell: TypeAlias = Callable[[Expr], str]
+Render: TypeAlias = Callable[[Expr], str]
 
 
 def direction(key: SortKey) -> str:
@@ -27,25 +27,27 @@ def filtered(measure: Measure, expr: Expr) -> Expr:
     return Case(((measure.filter, expr),), Literal(None, expr.type), expr.type)
 
 
-def measure_sql(measure: Measure, dialect: Dialect, spell: Spell, over: Over | None = None) -> str:
-    def spell_input(expr: Expr) -> str:
-        return spell(filtered(measure, expr))
+def measure_sql(
+    measure: Measure, dialect: Dialect, render: Render, over: Over | None = None
+) -> str:
+    def render_input(expr: Expr) -> str:
+        return render(filtered(measure, expr))
 
     name = measure.function
-    spelling = dialect.quote(name) if measure.opaque else dialect.measures[name]
-    if isinstance(spelling, Refusal):
-        raise Refused(f"`{name}`", spelling.reason, measure.place)
+    rendering = dialect.quote(name) if measure.opaque else dialect.measures[name]
+    if isinstance(rendering, Refusal):
+        raise Refused(f"`{name}`", rendering.reason, measure.place)
     parts = MeasureSql(
         measure,
         over,
-        list(map(spell_input, measure.args)),
-        _order(measure.order_by, spell_input),
-        None if measure.filter is None else spell(measure.filter),
-        "" if over is None else _window(over, dialect, spell),
+        list(map(render_input, measure.args)),
+        _order(measure.order_by, render_input),
+        None if measure.filter is None else render(measure.filter),
+        "" if over is None else _window(over, dialect, render),
     )
-    if not isinstance(spelling, str):
-        return spelling(parts)
-    text = standard_call(spelling, parts)
+    if not isinstance(rendering, str):
+        return rendering(parts)
+    text = standard_call(rendering, parts)
     loose = measure.opaque or (measure.type == t.INT64 and name in ("sum", "count_if"))
     return f"CAST({text} AS {dialect.type_name(measure.type)})" if loose else text
 
@@ -80,22 +82,22 @@ def positional_call(name: str, parts: MeasureSql) -> str:
     return standard_call(name, with_bare_offsets(parts), nulls_inside=False)
 
 
-def over_bits(name: str) -> MeasureSpelling:
+def over_bits(name: str) -> MeasureRendering:
     """`bool_and` as the `min`, or `bool_or` as the `max`, of zeros and ones."""
 
-    def spell(parts: MeasureSql) -> str:
+    def render(parts: MeasureSql) -> str:
         bit = f"CAST({parts.args[0]} AS INTEGER)"
         return f"({standard_call(name, parts._replace(args=[bit]))} = 1)"
 
-    return spell
+    return render
 
 
-def _window(over: Over, dialect: Dialect, spell: Spell) -> str:
-    partition = ", ".join(map(spell, over.partition_by))
-    parts = [partition and f"PARTITION BY {partition}", _order(over.order_by, spell)]
+def _window(over: Over, dialect: Dialect, render: Render) -> str:
+    partition = ", ".join(map(render, over.partition_by))
+    parts = [partition and f"PARTITION BY {partition}", _order(over.order_by, render)]
     framed = over.measure.function in ("first_value", "last_value", "nth_value")
     if over.frame.template:
-        parts.append(over.frame.template.format(*map(spell, over.frame.args)))
+        parts.append(over.frame.template.format(*map(render, over.frame.args)))
     elif over.frame != Frame() or (framed and over.order_by):
         start = _bound(over.frame.start, "PRECEDING", dialect)
         end = _bound(over.frame.end, "FOLLOWING", dialect)
@@ -103,9 +105,9 @@ def _window(over: Over, dialect: Dialect, spell: Spell) -> str:
     return f" OVER ({' '.join(filter(None, parts))})"
 
 
-def _order(keys: Sequence[SortKey], spell: Spell) -> str:
-    spelled = [f"{spell(k.expr)} {direction(k)}" for k in keys if not isinstance(k.expr, Literal)]
-    return f"ORDER BY {', '.join(spelled)}" if spelled else "ORDER BY (NULL IS NULL)" * bool(keys)
+def _order(keys: Sequence[SortKey], render: Render) -> str:
+    rendered = [f"{render(k.expr)} {direction(k)}" for k in keys if not isinstance(k.expr, Literal)]
+    return f"ORDER BY {', '.join(rendered)}" if rendered else "ORDER BY (NULL IS NULL)" * bool(keys)
 
 
 def _bound(offset: Value, unbounded: str, dialect: Dialect) -> str:

@@ -22,7 +22,7 @@ class Select:
         return Select({name: name for name in names}, source, depth=depth)
 
     def text(self, *, ordered: bool = False) -> str:
-        """The order is spelled only where it counts: under a limit, or if `ordered`."""
+        """The order is rendered only where it counts: under a limit, or if `ordered`."""
         items = [name if sql == name else f"{sql} AS {name}" for name, sql in self.items.items()]
         keys = [f"{name} {direction}" for name, direction in self.order]
         clauses = {

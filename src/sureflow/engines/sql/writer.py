@@ -12,9 +12,9 @@ from typing import TypeAlias, assert_never
 from sureflow.engines.portable.primitives import Refused
 from sureflow.engines.sql.checks import at_most_one_row
 from sureflow.engines.sql.dialect import Dialect
-from sureflow.engines.sql.expressions import Speller, is_volatile
+from sureflow.engines.sql.expressions import Renderer, is_volatile
 from sureflow.engines.sql.liveness import liveness
-from sureflow.engines.sql.measures import Spell, direction, measure_sql
+from sureflow.engines.sql.measures import Render, direction, measure_sql
 from sureflow.engines.sql.recursion import round_number, rounds
 from sureflow.engines.sql.select import Select
 from sureflow.plan.expressions import (
@@ -57,7 +57,7 @@ from sureflow.semantics.values import evaluation_error
 Reader: TypeAlias = Callable[[Plan, Columns, str], tuple[str, Sequence[str]] | None]
 """Where a scan or stored node is read: its table, and the SQL of these columns under this alias.
 
-For `Values` it may give None, and the rows are then spelled out.
+For `Values` it may give None, and the rows are then rendered out.
 """
 
 _DEEPEST = 24
@@ -100,7 +100,7 @@ class Writer:
         guarded: Container[Column] = (),
         stored: Container[Plan] = (),
     ) -> None:
-        self.speller = Speller(dialect, self._reference)
+        self.renderer = Renderer(dialect, self._reference)
         self._plan, self._dialect, self._read = plan, dialect, read
         self._plain, self._guarded, self._stored = plain, guarded, stored
         self._live = liveness(plan, stored)
@@ -154,27 +154,29 @@ class Writer:
     def _passed(self, columns: Iterable[Column]) -> dict[str, str]:
         return {name: name for name in map(self._name, self._needed(columns))}
 
-    def _spell(self, expr: Expr) -> str:
+    def _render(self, expr: Expr) -> str:
         plain = self._plain or is_volatile(expr, self._dialect)
         if plain:
-            return self.speller.plain(expr)
-        return self.speller.guarded(expr) if self._is_in_round else self.speller.total(expr)
+            return self.renderer.plain(expr)
+        return self.renderer.guarded(expr) if self._is_in_round else self.renderer.total(expr)
 
     def _conjuncts(self, condition: Expr, joins: bool = False) -> list[str]:
-        parts, spelled = conjuncts(condition), []
+        parts, rendered = conjuncts(condition), []
         for index, part in enumerate(parts):
             if not (self._is_in_round and may_raise(part)):
-                spelled.append(self._spell(part))
+                rendered.append(self._render(part))
             elif joins and isinstance(part, Call) and part.function == "eq":
-                spelled.append(self.speller.plain(part))  # A guard would cost the hash join.
+                rendered.append(self.renderer.plain(part))  # A guard would cost the hash join.
             elif any(is_volatile(each, self._dialect) for each in parts):
-                spelled.append(self.speller.plain(part))
+                rendered.append(self.renderer.plain(part))
             else:
-                spelled.append(self._spell(Case(((all_of(parts[:index]), part),), FALSE, BOOLEAN)))
-        return spelled
+                rendered.append(
+                    self._render(Case(((all_of(parts[:index]), part),), FALSE, BOOLEAN))
+                )
+        return rendered
 
-    def _spelling_of(self, column: Column) -> Spell:
-        return self.speller.guarded if column in self._guarded else self._spell
+    def _rendering_of(self, column: Column) -> Render:
+        return self.renderer.guarded if column in self._guarded else self._render
 
     def _subqueries_in_filters(self) -> set[Column]:
         """The subqueries that only a filter right above reads, where they can become semi joins."""
@@ -252,7 +254,7 @@ class Writer:
         below = self._open(node.source)
         if isinstance(node, Project):
             needed = set(self._needed(node.columns))
-            items = {self._name(c): self._spelling_of(c)(e) for c, e in node.items if c in needed}
+            items = {self._name(c): self._rendering_of(c)(e) for c, e in node.items if c in needed}
             return replace(below, items=items | {name: name for name, _ in below.order})
         below, items = below.unordered(), self._passed(node.source.columns)
         match node:
@@ -269,25 +271,25 @@ class Writer:
                 keys = tuple(items)
                 for column, measure in node.measures:
                     if self._needed([column]):
-                        spell = self._spelling_of(column)
-                        items[self._name(column)] = measure_sql(measure, self._dialect, spell)
+                        render = self._rendering_of(column)
+                        items[self._name(column)] = measure_sql(measure, self._dialect, render)
                 keys = keys or tuple(filter(None, [self._dialect.syntax.no_keys]))
                 return replace(below, items=items or {self._fresh("n"): "count(*)"}, group_by=keys)
             case Window():
                 for column, over in node.items:
                     if self._needed([column]):
-                        sql = measure_sql(over.measure, self._dialect, self._spell, over)
+                        sql = measure_sql(over.measure, self._dialect, self._render, over)
                         items[self._name(column)] = sql
             case Unnest():
                 name = self._fresh("items")
-                below = replace(below, items=items | {name: self._spell(node.items)})
+                below = replace(below, items=items | {name: self._render(node.items)})
                 below = Select.over(items, self._table(below), below.depth + 1)
                 return self._unnested(node, below, name)
             case Distinct():
                 return replace(below, items=items, distinct=True)
             case Sort():
                 order = [(self._fresh("key"), key) for key in node.keys]
-                items |= {name: self._spell(key.expr) for name, key in order}
+                items |= {name: self._render(key.expr) for name, key in order}
                 below = replace(below, order=tuple((name, direction(key)) for name, key in order))
             case _:
                 assert_never(node)
@@ -307,7 +309,7 @@ class Writer:
             for source in inputs(node)
         )
         union = "UNION" if node.distinct else "UNION ALL"
-        stop = self.speller.stop(endless(node), BOOLEAN)
+        stop = self.renderer.stop(endless(node), BOOLEAN)
         query = rounds(loop, held, self._table(start), union, self._table(step), stop)
         values = zip(node.columns, [*held, round_number(f"{loop}_round")], strict=False)
         items = {self._name(column): sql for column, sql in values if self._needed([column])}
@@ -360,12 +362,12 @@ class Writer:
             return Select(dict(zip(names, found[1], strict=True)), f"{found[0]} AS {alias}")
         assert isinstance(node, Values)
         positions = [node.columns.index(column) for column in columns]
-        spelled = [
+        rendered = [
             ", ".join(self._dialect.literal(row[i], node.columns[i].type) for i in positions) or "1"
             for row in node.rows or [(None,) * len(node.columns)]
         ]
         header = f"{alias}({', '.join(names) or self._fresh('n')})"
-        select = Select.over(names, f"(VALUES ({'), ('.join(spelled)})) AS {header}")
+        select = Select.over(names, f"(VALUES ({'), ('.join(rendered)})) AS {header}")
         return select if node.rows else replace(select, where=("FALSE",))
 
     def _join(self, node: Join) -> Select:
@@ -402,13 +404,13 @@ class Writer:
         text = replace(self._open(node.subquery), items={name: name}, order=()).text()
         if node.operand is None and self._is_in_round and not at_most_one_row(node.subquery):
             error = evaluation_error("a scalar subquery", "it gives several rows", node.place)
-            stop = self.speller.stop(error, node.output.type)
+            stop = self.renderer.stop(error, node.output.type)
             only = f"CASE WHEN count(*) > 1 THEN {stop} ELSE any_value({name}) END"
             return f"(SELECT {only} FROM ({text}) AS {self._fresh('t')})"
         if node.operand is None:
             return f"({text})"
         test = "IN" if node.comparison == "eq" else f"{_SIGNS[node.comparison]} ANY"
-        return f"({self._spell(node.operand)} {test} ({text}))"
+        return f"({self._render(node.operand)} {test} ({text}))"
 
     def _catches(self, expr: Expr) -> bool:
         caught = (isinstance(e, Try | Raises) or op_may_raise(e) for e in subexpressions(expr))

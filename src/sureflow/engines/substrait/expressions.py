@@ -140,8 +140,8 @@ def converted(value: Json, type_: Type) -> Json:
 class Writer:
     """Writes expressions, and keeps the list of the functions that they use."""
 
-    def __init__(self, spellings: "Mapping[str, Spelling]") -> None:
-        self._spellings = spellings
+    def __init__(self, renderings: "Mapping[str, Rendering]") -> None:
+        self._renderings = renderings
         self.functions: dict[tuple[str, str], int] = {}
         self._positions: Mapping[Column, int] = {}
 
@@ -172,12 +172,12 @@ class Writer:
                 return self.expr(expr.args[0])
         operation = expr.as_call() if isinstance(expr, Primitive) else expr
         assert isinstance(operation, Call)
-        spelling = self._spellings[operation.function]
-        if isinstance(spelling, Refusal):
-            raise Refused(f"`{operation.function}`", spelling.reason, operation.place)
-        if isinstance(spelling, Standard):
-            return self.scalar(spelling, operation.args, operation.type)
-        return spelling(self, operation)
+        rendering = self._renderings[operation.function]
+        if isinstance(rendering, Refusal):
+            raise Refused(f"`{operation.function}`", rendering.reason, operation.place)
+        if isinstance(rendering, Standard):
+            return self.scalar(rendering, operation.args, operation.type)
+        return rendering(self, operation)
 
     def _cast(self, operation: Cast) -> Json:
         source, target = operation.operand.type, operation.type
@@ -188,7 +188,7 @@ class Writer:
         return converted(self.expr(operation.operand), target)
 
     def call(self, function: Standard, args: Sequence[Expr], type_: Type, *more: Json) -> Json:
-        """`more` are further arguments, which are spelled already and are in the signature."""
+        """`more` are further arguments, which are rendered already and are in the signature."""
         kinds = [_SHORT.get(_kind(arg.type), _kind(arg.type)) for arg in args]
         family = function.family + "_decimal" * (
             function.family == "arithmetic" and function.signature is None and "dec" in kinds
@@ -261,4 +261,4 @@ class Writer:
         return {"window_function": function}
 
 
-Spelling: TypeAlias = Standard | Refusal | Callable[[Writer, Call], Json]
+Rendering: TypeAlias = Standard | Refusal | Callable[[Writer, Call], Json]

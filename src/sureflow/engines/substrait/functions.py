@@ -1,4 +1,4 @@
-"""Substrait's spelling of each function of a lowered plan."""
+"""Substrait's rendering of each function of a lowered plan."""
 
 from sureflow.engines.portable.building import choose
 from sureflow.engines.portable.carriers import carrier
@@ -7,7 +7,7 @@ from sureflow.engines.substrait.expressions import (
     NONE,
     RAISES,
     Json,
-    Spelling,
+    Rendering,
     Standard,
     Writer,
     constant_of,
@@ -22,8 +22,8 @@ from sureflow.semantics.records import constant
 from sureflow.semantics.values import DAY, SECOND
 
 
-def _arithmetic(name: str) -> Spelling:
-    def spell(writer: Writer, operation: Call) -> Json:
+def _arithmetic(name: str) -> Rendering:
+    def render(writer: Writer, operation: Call) -> Json:
         type_, args = carrier(operation.type), operation.args
         if isinstance(type_, t.Float):
             if name == "modulus":
@@ -35,10 +35,10 @@ def _arithmetic(name: str) -> Spelling:
             args = tuple(cast(arg, wide) for arg in args)
         held = [held for arg in args if isinstance(held := carrier(arg.type), t.Decimal)]
         result = _decimal_result(name, *held) if held else args[0].type
-        spelled = writer.scalar(Standard("arithmetic", name, None, RAISES), args, result)
-        return spelled if result == type_ else converted(spelled, type_)
+        rendered = writer.scalar(Standard("arithmetic", name, None, RAISES), args, result)
+        return rendered if result == type_ else converted(rendered, type_)
 
-    return spell
+    return render
 
 
 def _decimal_result(name: str, a: t.Decimal, b: t.Decimal) -> t.Decimal:
@@ -62,8 +62,8 @@ def _divide(writer: Writer, operation: Call) -> Json:
     return writer.scalar(Standard("arithmetic", "divide"), (a, b), operation.type)
 
 
-def _extreme(sign: str) -> Spelling:
-    def spell(writer: Writer, operation: Call) -> Json:
+def _extreme(sign: str) -> Rendering:
+    def render(writer: Writer, operation: Call) -> Json:
         best = operation.args[0]
         for other in operation.args[1:]:
             best = Case(
@@ -71,16 +71,16 @@ def _extreme(sign: str) -> Spelling:
             )
         return writer.expr(best)
 
-    return spell
+    return render
 
 
-def _counted(name: str) -> Spelling:
-    def spell(writer: Writer, operation: Call) -> Json:
+def _counted(name: str) -> Rendering:
+    def render(writer: Writer, operation: Call) -> Json:
         if operation.args[0].type != t.STRING:
             raise Refused(f"`{operation.function}` of {operation.args[0].type}", NONE.reason)
         return converted(writer.scalar(Standard("string", name), operation.args, t.INT64), t.INT64)
 
-    return spell
+    return render
 
 
 def _slice(writer: Writer, operation: Call) -> Json:
@@ -115,16 +115,16 @@ def _round_even(writer: Writer, operation: Call) -> Json:
     return writer.expr(Case(((tied, even),), rounded(a), t.FLOAT64))
 
 
-def _part(start: int, length: int) -> Spelling:
+def _part(start: int, length: int) -> Rendering:
     """Out of the ISO text of a date, since consumers do not take the standard `extract`."""
 
-    def spell(writer: Writer, operation: Call) -> Json:
+    def render(writer: Writer, operation: Call) -> Json:
         text = {"value": converted(writer.expr(operation.args[0]), t.STRING)}
         bounds = ({"value": constant_of(n, t.INT32)} for n in (start, length))
         function = Standard("string", "substring", "str_i32_i32")
         return converted(writer.scalar(function, (), t.STRING, text, *bounds), t.INT64)
 
-    return spell
+    return render
 
 
 def _shift(writer: Writer, operation: Call) -> Json:
@@ -146,7 +146,7 @@ def _shift(writer: Writer, operation: Call) -> Json:
 
 _COMPARISONS = {"eq": "equal", "ne": "not_equal", "lt": "lt", "le": "lte", "gt": "gt", "ge": "gte"}
 
-FUNCTIONS: dict[str, Spelling] = {
+FUNCTIONS: dict[str, Rendering] = {
     **{name: Standard("boolean", name, "bool") for name in ("and", "or", "not")},
     **{ours: Standard("comparison", name, "any_any") for ours, name in _COMPARISONS.items()},
     "not_distinct": Standard("comparison", "is_not_distinct_from", "any_any"),

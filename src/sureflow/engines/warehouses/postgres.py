@@ -1,4 +1,4 @@
-"""PostgreSQL's spelling of lowered plans, for a UTF-8 database of version 15 or later."""
+"""PostgreSQL's rendering of lowered plans, for a UTF-8 database of version 15 or later."""
 
 import math
 from collections.abc import Sequence
@@ -7,9 +7,16 @@ from sureflow.engines.portable.carriers import carrier
 from sureflow.engines.portable.measures import AGGREGATES, POSITIONAL
 from sureflow.engines.portable.patterns import portable_pattern
 from sureflow.engines.portable.primitives import Refusal, Refused, Traits
-from sureflow.engines.sql.dialect import Dialect, MeasureSpelling, MeasureSql, Spelling, Sql, Syntax
+from sureflow.engines.sql.dialect import (
+    Dialect,
+    MeasureRendering,
+    MeasureSql,
+    Rendering,
+    Sql,
+    Syntax,
+)
 from sureflow.engines.sql.measures import standard_call, with_bare_offsets
-from sureflow.engines.sql.spellings import (
+from sureflow.engines.sql.renderings import (
     LOGIC,
     PLAIN_UNITS,
     SIGNS,
@@ -183,16 +190,16 @@ def _pattern(pattern: str) -> str:
     return _quote_text(portable_pattern(pattern, end="$", boundary=r"\y"))
 
 
-def _of_bytes(template: str) -> Spelling:
-    def spell(call: Call, args: Sequence[str]) -> str:
+def _of_bytes(template: str) -> Rendering:
+    def render(call: Call, args: Sequence[str]) -> str:
         data = args[0] if call.args[0].type == t.BINARY else f"convert_to({args[0]}, 'UTF8')"
         return _typed(template.format(data), t.STRING)
 
-    return spell
+    return render
 
 
-def _measure(name: str) -> MeasureSpelling:
-    def spell(parts: MeasureSql) -> str:
+def _measure(name: str) -> MeasureRendering:
+    def render(parts: MeasureSql) -> str:
         given = parts.measure
         if given.ignore_nulls:
             raise Refused(f"`{name}` with IGNORE NULLS", "it has no such clause", given.place)
@@ -201,7 +208,7 @@ def _measure(name: str) -> MeasureSpelling:
         text = standard_call(name, with_bare_offsets(parts) if parts.over else parts)
         return _typed(text, given.type) if name == "sum" else text
 
-    return spell
+    return render
 
 
 def _unnest(items: str, element: str, position: str, keep_empty: bool) -> tuple[str, str]:
@@ -209,7 +216,7 @@ def _unnest(items: str, element: str, position: str, keep_empty: bool) -> tuple[
     return f"{'LEFT ' * keep_empty}JOIN LATERAL {table} ON TRUE", position
 
 
-FUNCTIONS: dict[str, Spelling] = {
+FUNCTIONS: dict[str, Rendering] = {
     **LOGIC,
     **same_name("greatest least abs floor ceil sqrt exp ln log10 sin cos tan asin acos atan atan2"),
     **same_name("reverse replace ltrim rtrim starts_with ascii"),
@@ -287,7 +294,7 @@ FUNCTIONS: dict[str, Spelling] = {
     "array_to_string": "CASE WHEN cardinality(array_remove({0}, NULL)) > 0 "
     "THEN array_to_string({0}, {1}) END",
 }
-MEASURES: dict[str, MeasureSpelling] = {
+MEASURES: dict[str, MeasureRendering] = {
     **{name: _measure(name) for name in (*AGGREGATES, *POSITIONAL)},
     "list": _measure("array_agg"),
 }

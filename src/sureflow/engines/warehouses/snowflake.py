@@ -1,4 +1,4 @@
-"""Snowflake's spelling of lowered plans. It follows the documentation, and has never been run."""
+"""Snowflake's rendering of lowered plans. It follows the documentation, and has never been run."""
 
 import math
 import re
@@ -9,9 +9,16 @@ from sureflow.engines.portable.carriers import carrier
 from sureflow.engines.portable.measures import POSITIONAL
 from sureflow.engines.portable.patterns import portable_pattern
 from sureflow.engines.portable.primitives import Refusal, Refused, Traits
-from sureflow.engines.sql.dialect import Dialect, MeasureSpelling, MeasureSql, Spelling, Sql, Syntax
+from sureflow.engines.sql.dialect import (
+    Dialect,
+    MeasureRendering,
+    MeasureSql,
+    Rendering,
+    Sql,
+    Syntax,
+)
 from sureflow.engines.sql.measures import over_bits, positional_call, standard_call
-from sureflow.engines.sql.spellings import (
+from sureflow.engines.sql.renderings import (
     LOGIC,
     PLAIN_UNITS,
     SIGNS,
@@ -148,21 +155,21 @@ def _parse(call: Call, args: Sequence[str]) -> Sql:
 
 def _pattern(pattern: str) -> str:
     """As POSIX has it: every group captures, no repeat is lazy, and brackets take no escapes."""
-    spelled = portable_pattern(pattern, end="$")
-    spelled = re.sub(r"\\.", lambda found: _CONTROLS.get(found[0], found[0]), spelled)
-    tokens = re.findall(r"\\.|\[[^\]]+\]|\(\?:|[*+?}]\??|.", spelled, re.DOTALL)
+    rendered = portable_pattern(pattern, end="$")
+    rendered = re.sub(r"\\.", lambda found: _CONTROLS.get(found[0], found[0]), rendered)
+    tokens = re.findall(r"\\.|\[[^\]]+\]|\(\?:|[*+?}]\??|.", rendered, re.DOTALL)
     if any(token[0] == "[" and "\\" in token for token in tokens):
         raise Refused("an escape inside brackets in a pattern", "it is not known to mean the same")
     return _quote_text("".join(k[0] if k[0] in "(*+?}" else k for k in tokens))
 
 
-def _ungrouped(name: str) -> MeasureSpelling:
-    def spell(parts: MeasureSql) -> str:
+def _ungrouped(name: str) -> MeasureRendering:
+    def render(parts: MeasureSql) -> str:
         if parts.over:
             raise Refused(f"`{name}` as a window", "it takes no frame", parts.measure.place)
         return standard_call(name, parts)
 
-    return spell
+    return render
 
 
 def _joined(parts: MeasureSql) -> str:
@@ -170,7 +177,7 @@ def _joined(parts: MeasureSql) -> str:
     return f"IFF(COUNT({parts.args[0]}) > 0, {text}, NULL)"
 
 
-FUNCTIONS: dict[str, Spelling] = {
+FUNCTIONS: dict[str, Rendering] = {
     **LOGIC,
     **same_name("abs floor ceil sqrt exp ln sin cos tan asin acos atan atan2"),
     **same_name("lower upper reverse replace repeat trim ltrim rtrim contains split_part"),
@@ -227,7 +234,7 @@ FUNCTIONS: dict[str, Spelling] = {
     **dict.fromkeys(("string_split", "struct_field", "struct_pack", "list_value"), _UNTYPED),
     **dict.fromkeys(("list_extract", "list_contains", "list_sort", "array_to_string"), _UNTYPED),
 }
-MEASURES: dict[str, MeasureSpelling] = {
+MEASURES: dict[str, MeasureRendering] = {
     **{name: name for name in ("count", "sum", "min", "max")},
     **{name: name for name in ("stddev_samp", "stddev_pop", "var_samp", "var_pop")},
     "bool_and": over_bits("min"),

@@ -16,7 +16,7 @@ from sureflow.plan.expressions import (
     subexpressions,
 )
 from sureflow.plan.relations import Plan
-from sureflow.plan.traversal import bottom_up, expressions
+from sureflow.plan.traversal import all_expressions
 
 
 def may_aggregate(values: Iterable[Expr]) -> bool:
@@ -50,7 +50,7 @@ def may_be_one_group(values: Sequence[Expr], rows: Plan, cx: Context) -> bool:
 
 def _may_aggregate_outside(subquery: Subquery) -> bool:
     """An aggregate that reads only columns of the query around it belongs to that query."""
-    values = (value for node in bottom_up(subquery.plan) for value in expressions(node))
+    values = all_expressions(subquery.plan)
     reads = (set(columns_in(call)) for v in values for call in _unread(v, UNREAD, UNREAD_QUERY))
     return bool(subquery.reads) and any(own and own <= set(subquery.reads) for own in reads)
 

@@ -114,14 +114,14 @@ class _Feed(Reader):
                 self._cursor = batch.cursor
             return held
 
-    def seek(self, recorded: Sequence[Json], *, afresh: bool) -> None:
+    def seek(self, recorded: Sequence[Json], *, from_start: bool) -> None:
         """`recorded` has the position that each sink has on record."""
         with self._mutex:
             last = max(recorded, key=lambda position: position.get("version", 0), default={})
             restarted, self._resumed = not self._resumed, True
-            if afresh and self._cursor is not None:
+            if from_start and self._cursor is not None:
                 self.held = self._cursor = None
-            if restarted and not afresh and "cursor" in last and self._restored(last):
+            if restarted and not from_start and "cursor" in last and self._restored(last):
                 return
             if (ahead := last.get("version", -1) - self.version) > 0 or (restarted and not ahead):
                 self.version = last["version"] + (self.held is not None)

@@ -32,7 +32,7 @@ def fitted(frame: Any, schema: Schema, name: str) -> pa.Table:
             raise SchemaError(
                 f"`{name}` gave rows that don't fit its column `{wanted}`",
                 cause=f"they have {found}" + (", with a NULL there" if fits else ""),
-                next_step="fix the rows, or make the source anew with a `schema=` that fits",
+                next_step="fix the rows, or make the source again with a `schema=` that fits",
             )
     return canonical(rows, schema, name)
 

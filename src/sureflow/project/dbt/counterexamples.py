@@ -65,7 +65,7 @@ class Fault:
 
 
 class _Project:
-    """The tables as an example sees them. With `first_runs`, incremental ones are built anew."""
+    """The tables as an example sees them. With `first_runs`, incremental ones are built again."""
 
     def __init__(self, known: TableFacts, subject: TableInfo, *, first_runs: bool) -> None:
         self.known, self.subject, self.first_runs = known, subject, first_runs

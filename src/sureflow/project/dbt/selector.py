@@ -15,7 +15,7 @@ from sureflow.plan.fingerprint import digest
 from sureflow.project.dbt.results import STALE_SELECTOR, DbtCheck
 
 NAME = "sureflow"
-_PROVED_OF = "Write it anew after any change. It is for the compiled SQL"
+_PROVED_OF = "Write it again after any change. It is for the compiled SQL"
 
 
 def write_selector(checked: DbtCheck, file: Path) -> int:
@@ -69,7 +69,7 @@ def stale_selector(checked: DbtCheck) -> Diagnostic | None:
                 f"it skips tests that have to run: {named}{' and more' if unproved[5:] else ''}"
                 if unproved
                 else "the compiled SQL has changed since it was written",
-                f"write it anew with `--selector {file}`",
+                f"write it again with `--selector {file}`",
                 "warning",
             )
     return None

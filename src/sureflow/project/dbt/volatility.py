@@ -37,21 +37,21 @@ class Volatility:
     rows: Views = frozenset()
     """Those that decide which rows there are."""
     columns: Mapping[str, Views] = field(default_factory=dict)
-    anew: Counter[str] = field(default_factory=Counter)
+    recomputed: Counter[str] = field(default_factory=Counter)
     """How often each is read whenever this is."""
     earlier: frozenset[tuple[str, str, int]] = frozenset()
     """Each reading that a stored table was built from: the view, that table, and a number."""
 
     def unsteady_view(self) -> str | None:
         """One because of which a test that passed may fail a moment later."""
-        return min(self.rows & self.anew.keys(), default=None)
+        return min(self.rows & self.recomputed.keys(), default=None)
 
     def reads_a_view_twice(self) -> bool:
-        counts = self.anew + Counter(view for view, _, _ in self.earlier)
+        counts = self.recomputed + Counter(view for view, _, _ in self.earlier)
         return any(count > 1 for count in counts.values())
 
     def view_read_twice(self) -> str | None:
-        counts = self.anew + Counter(view for view, _, _ in self.earlier)
+        counts = self.recomputed + Counter(view for view, _, _ in self.earlier)
         return min((view for view in self.rows if counts[view] > 1), default=None)
 
 
@@ -91,7 +91,9 @@ def of_model(
     """`cuts_ties` tells that a LIMIT keeps any of several rows."""
     if not node.is_view:
         found = _of_plan(plan, known)
-        made = {(view, node.name, n) for view, count in found.anew.items() for n in range(count)}
+        made = {
+            (view, node.name, n) for view, count in found.recomputed.items() for n in range(count)
+        }
         return Volatility(found.rows, found.columns, earlier=found.earlier | made)
     in_text, seeds, rows_vary = bool(_VARYING.search(node.sql or "")), set[Column](), cuts_ties
     for part in bottom_up(plan):
@@ -105,9 +107,9 @@ def of_model(
 
 def of_unread(node: Node, parents: Iterable[Volatility]) -> Volatility:
     """Of a model whose rows are not known from its query, only the text tells."""
-    varies = _VARYING.search(node.sql or "") or any(parent.anew for parent in parents)
+    varies = _VARYING.search(node.sql or "") or any(parent.recomputed for parent in parents)
     if node.is_view and varies:
-        return Volatility(frozenset([node.name]), anew=Counter([node.name]))
+        return Volatility(frozenset([node.name]), recomputed=Counter([node.name]))
     return Volatility()
 
 
@@ -138,19 +140,21 @@ def _of_plan(
 ) -> Volatility:
     """`own` is the view that the plan defines, if that varies by itself in `seeds` or its rows."""
     read = (known[name] for name in tables(plan) if name in known)
-    if not own and not any(each.anew or each.earlier for each in read):
+    if not own and not any(each.recomputed or each.earlier for each in read):
         return Volatility()
     scans: dict[r.Plan, Counter[str]] = {}
     for node in bottom_up(plan):
         here = Counter([node.table] if isinstance(node, r.Scan) else [])
         scans[node] = sum((scans[below] for below in inputs(node)), here)
     above = {name: known[name] for name in scans[plan] if name in known}
-    anew = Counter([own] if own else [])
+    recomputed = Counter([own] if own else [])
     for name, each in above.items():
         # Two readings are as bad as more, and CTEs can double the count at each step.
-        anew.update({view: min(2, n * scans[plan][name]) for view, n in each.anew.items()})
+        recomputed.update(
+            {view: min(2, n * scans[plan][name]) for view, n in each.recomputed.items()}
+        )
     earlier = frozenset().union(*(each.earlier for each in above.values()))
-    if not (anew or earlier):
+    if not (recomputed or earlier):
         return Volatility()
     reads, itself = Reads(plan), frozenset([own] if own else [])
 
@@ -162,4 +166,4 @@ def _of_plan(
 
     rows = behind(reads.deciding).union(*(each.rows for each in above.values()))
     columns = {column.name: behind([column]) for column in plan.columns}
-    return Volatility(rows | itself if rows_vary else rows, columns, anew, earlier)
+    return Volatility(rows | itself if rows_vary else rows, columns, recomputed, earlier)

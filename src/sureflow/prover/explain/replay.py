@@ -14,10 +14,14 @@ from sureflow.plan.expressions import (
     Over,
     columns_in,
     parts_of,
-    subexpressions,
 )
 from sureflow.plan.logic import all_of, conjuncts
-from sureflow.plan.traversal import bottom_up, expressions, inputs, recursions, rewrite_plan
+from sureflow.plan.traversal import (
+    all_subexpressions,
+    inputs,
+    recursions,
+    rewrite_plan,
+)
 from sureflow.semantics.properties import is_volatile
 
 
@@ -94,7 +98,5 @@ def replayable(
 def is_replayable(plan: r.Plan) -> bool:
     if recursions(plan):
         return False  # Made-up rows may well have a cycle.
-    parts = (
-        part for node in bottom_up(plan) for e in expressions(node) for part in subexpressions(e)
-    )
+    parts = all_subexpressions(plan)
     return not any(isinstance(part, Opaque) and not part.agreeing for part in parts)

@@ -9,7 +9,7 @@ from sureflow.plan import relations as r
 from sureflow.plan import types as t
 from sureflow.plan.expressions import Column, Expr
 from sureflow.plan.reads import Reads
-from sureflow.plan.traversal import bottom_up, expressions, tables
+from sureflow.plan.traversal import all_expressions, bottom_up, tables
 from sureflow.prover.explain import replay
 from sureflow.prover.explain.inputs import MOST_EXAMPLE_ROWS, Database, Inputs, literals, put
 from sureflow.prover.facts import Facts
@@ -32,7 +32,7 @@ _WORK_FOR_A_PLAN = 8 * _WORK
 class Search:
     def __init__(self, prover: Prover, others: Sequence[str], exprs: Sequence[Expr]) -> None:
         self.prover, self.reads = prover, Reads(prover.plan)
-        written = [*exprs, *(e for node in bottom_up(prover.plan) for e in expressions(node))]
+        written = [*exprs, *all_expressions(prover.plan)]
         constants = list(dict.fromkeys(c for expr in written for c in literals(expr)))[:40]
         self.inputs = Inputs(prover, [*tables(prover.plan), *others], constants)
         self.spent = 0.0

@@ -69,7 +69,7 @@ class ChangeFeeds:
         states = self._recorded() if readers else []
         for name, reader in readers.items():
             recorded = [state.inputs[name] for state in states if name in state.inputs]
-            reader.seek(recorded, afresh=any(flow.settings.rebuild for flow in graph.flows))
+            reader.seek(recorded, from_start=any(flow.settings.rebuild for flow in graph.flows))
 
     def check_source(self, name: str, rules: Sequence[Rule]) -> list[Finding]:
         """Check only the change, if a table's record says that the rules held before it."""

@@ -112,7 +112,7 @@ class Stager:
         return staging
 
     def begin(self, version: str | None, in_source: int | None) -> LoadAttempt:
-        """Continue the run's earlier attempt if its inputs are the same, or else start anew."""
+        """Continue the run's earlier attempt if its inputs are the same, or else start again."""
         if self._positions is not None:
             version = digest(version, self._positions)
         inputs = digest(version, [str(mapping.table.schema) for mapping in self._target.mappings])

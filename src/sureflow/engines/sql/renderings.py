@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from sureflow.engines.sql.dialect import Spelling
+from sureflow.engines.sql.dialect import Rendering
 from sureflow.plan import types as t
 from sureflow.plan.expressions import Call
 from sureflow.semantics.casts import extremes
@@ -10,15 +10,15 @@ from sureflow.semantics.functions.nested import field_position
 from sureflow.semantics.records import constant
 
 
-def infix(sign: str) -> Spelling:
+def infix(sign: str) -> Rendering:
     return lambda _, args: f"({f' {sign} '.join(args)})"
 
 
-def same_name(names: str) -> dict[str, Spelling]:
+def same_name(names: str) -> dict[str, Rendering]:
     return {name: name + "({all})" for name in names.split()}
 
 
-LOGIC: dict[str, Spelling] = {
+LOGIC: dict[str, Rendering] = {
     "and": infix("AND"),
     "or": infix("OR"),
     "not": "(NOT {0})",
@@ -46,13 +46,13 @@ def field_name(call: Call) -> str:
     return struct.fields[position][0]
 
 
-def with_pattern(template: str, spell: Callable[[str], str]) -> Spelling:
-    """A function of a constant pattern. `spell` gives the SQL that stands for `{pattern}`."""
+def with_pattern(template: str, render: Callable[[str], str]) -> Rendering:
+    """A function of a constant pattern. `render` gives the SQL that stands for `{pattern}`."""
 
-    def spelling(call: Call, args: Sequence[str]) -> str:
-        return template.format(*args, pattern=spell(constant(call.args[1])))
+    def rendering(call: Call, args: Sequence[str]) -> str:
+        return template.format(*args, pattern=render(constant(call.args[1])))
 
-    return spelling
+    return rendering
 
 
 def within(value: str, type_: t.Type) -> str:
