@@ -34,6 +34,9 @@ _RESUME = "see that the server is up, then run `sureflow resume`"
 class MySQLText(SqlText):
     quote = "`"
 
+    def as_text(self, value: str) -> str:
+        return f"CAST({value} AS CHAR)"
+
 
 SQL = MySQLText()
 quoted, quoted_list, qualified, literal = SQL.quoted, SQL.quoted_list, SQL.qualified, SQL.literal

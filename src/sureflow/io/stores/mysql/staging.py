@@ -1,11 +1,10 @@
 """Where loading into MySQL differs from the SQL base."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from sureflow.engines.protocol import Dataset
 from sureflow.io.metadata.dead_letters import DEAD_LETTERS
 from sureflow.io.protocol import (
     RECORD,
@@ -18,7 +17,6 @@ from sureflow.io.protocol import (
     TransientError,
 )
 from sureflow.io.rows.changes import RowRemover, identities
-from sureflow.io.rows.spool import WithoutRecords
 from sureflow.io.stores.mysql import catalog, writing
 from sureflow.io.stores.mysql.catalog import Relation
 from sureflow.io.stores.mysql.definitions import (
@@ -32,6 +30,7 @@ from sureflow.io.stores.mysql.locks import TableLocks, mark_writing
 from sureflow.io.stores.mysql.scan import Scan
 from sureflow.io.stores.mysql.session import SQL, Session, literal, qualified, quoted, quoted_list
 from sureflow.io.stores.mysql.types import sql_type
+from sureflow.io.stores.sql.limits import Limit
 from sureflow.io.stores.sql.publish import Destination, SqlTransaction
 from sureflow.io.stores.sql.staging import SqlStaging
 from sureflow.io.stores.sql.store import SqlRows, SqlStore
@@ -184,28 +183,10 @@ class MySQLStaging(SqlStaging):
     def __init__(self, store: SqlStore[Session, Relation], locks: TableLocks, load: Load) -> None:
         super().__init__(store, load)
         self._locks = locks
-        self._limits = {
-            each.table.name: [
-                (field.name, *limit)
-                for field in each.table.schema
-                for limit in writing.limits(
-                    field.type, each.existing.columns.get(field.name) if each.existing else None
-                )
-            ]
-            for each in self.destinations
-        }
-        self.has_constraints |= any(self._limits.values())
 
-    def constraint_violations(self, rows: Mapping[TableName, Dataset]) -> dict[int, str]:
-        """The rows that the server could not even take are left out of its checks."""
-        reasons: dict[int, str] = {}
-        for name, found in rows.items():
-            for column, why, test in self._limits[name]:
-                for batch in found.batches([column, RECORD]):
-                    failed = batch[RECORD].filter(test(batch[column])).to_pylist()
-                    reasons |= dict.fromkeys(failed, f"`{name}` refuses it: `{column}` {why}")
-        rest = {name: WithoutRecords(found, reasons) for name, found in rows.items()}
-        return super().constraint_violations(rest) | reasons
+    def limits(self, destination: Destination[Relation], field: Field) -> Iterator[Limit]:
+        stored = destination.existing.columns if destination.existing else {}
+        return writing.limits(field.type, stored.get(field.name))
 
     @contextmanager
     def publishing(self, *others: Staging) -> Iterator[SqlTransaction[Any, Any]]:

@@ -16,9 +16,10 @@ from sureflow.io.stores.mysql.definitions import exact_collation
 from sureflow.io.stores.mysql.locks import TableLocks
 from sureflow.io.stores.mysql.scan import Scan
 from sureflow.io.stores.mysql.session import SQL, Server, Session, quoted
-from sureflow.io.stores.mysql.source import SharedSnapshot, TableReader
+from sureflow.io.stores.mysql.source import Snapshot, TableReader
 from sureflow.io.stores.mysql.staging import MySQLStaging
 from sureflow.io.stores.sql.catalog import Constraint, unreadable_row
+from sureflow.io.stores.sql.source import Snapshots
 from sureflow.io.stores.sql.store import INCOMING, SqlRows, SqlStore
 from sureflow.plan import types as t
 from sureflow.plan.types import Field, Schema
@@ -27,7 +28,7 @@ _NAME_LENGTH = 64
 
 
 class MySQLStore(SqlStore[Session, Relation]):
-    kind = "mysql"
+    kind, title = "mysql", "MySQL"
     capabilities = replace(
         SqlStore.capabilities, transactional_ddl=False, has_schemas=False, normalizes_json=True
     )
@@ -35,10 +36,11 @@ class MySQLStore(SqlStore[Session, Relation]):
 
     def __init__(self, url: str, options: Mapping[str, Any] | None = None) -> None:
         self._server = Server(url, options or {})
-        self._locks, self._snapshot = TableLocks(self._server), SharedSnapshot(self._server)
+        self._locks, self.label = TableLocks(self._server), self._server.label
+        self._snapshots = Snapshots(lambda: Snapshot(self._server))
 
     def reader(self, table: TableName) -> Reader:
-        return TableReader(self._snapshot, table)
+        return TableReader(self, table, snapshots=self._snapshots)
 
     def table_names(self, schema: str | None) -> list[str]:
         with self.transaction("list the tables") as session:
@@ -74,13 +76,10 @@ class MySQLStore(SqlStore[Session, Relation]):
                 raise SchemaError(
                     f"MySQL can't keep the name `{name}`", code="SF563", next_step=advice
                 )
-        fields = []
-        for field in schema:
-            if (type_ := types.storable_type(field.type)) is None:
-                message = f"MySQL can't hold `{table}.{field.name}`, which is {field.type}"
-                raise SchemaError(message, code="SF514", next_step="convert it to a number or text")
-            fields.append(replace(field, type=type_))
-        return Schema(tuple(fields))
+        return super().storable(table, schema)
+
+    def storable_type(self, type_: t.Type) -> t.Type | None:
+        return types.storable_type(type_)
 
     def lock(self, tables: Sequence[TableName]) -> None:
         database = self._server.database
@@ -137,7 +136,7 @@ class MySQLStore(SqlStore[Session, Relation]):
         session.run(f"DROP TEMPORARY TABLE {INCOMING}")
 
     def close(self) -> None:
-        self._snapshot.close()
+        self._snapshots.close()
         self._locks.release()
         self._server.close()
 

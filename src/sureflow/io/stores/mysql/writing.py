@@ -1,7 +1,6 @@
 """Rows as INSERT statements, and the values that MySQL would refuse or change."""
 
-from collections.abc import Callable, Iterator
-from typing import TypeAlias
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -10,14 +9,10 @@ import pyarrow.compute as pc
 from sureflow.engines.protocol import Dataset
 from sureflow.io.stores.mysql.session import Session, quoted_list
 from sureflow.io.stores.mysql.types import BITS, Column
+from sureflow.io.stores.sql.limits import Limit, Test, as_number, as_text, four_digit_years, outside
 from sureflow.plan import types as t
 
-Limit: TypeAlias = tuple[str, Callable[[pa.Array], pa.Array]]
-"""Why a value is refused, and the test that finds such values."""
-
 _STATEMENT_BYTES = 1 << 20
-_DAY = 86_400_000_000
-_DAYS = (-719_162, 2_932_896)  # the years 1 to 9999
 _SECONDS_OF_TIMESTAMP = (1, 2**31 - 1)
 _FOREIGN_CHARACTERS = {
     "ascii": r"[^\x00-\x7f]",
@@ -52,7 +47,7 @@ def _literals(values: pa.Array, type_: t.Type) -> pa.Array:
         case t.Timestamp():
             texts = values.cast(pa.timestamp("us")).cast(pa.string())
         case t.String() | t.Json():
-            texts = pc.replace_substring(_text(values), "'", "''")
+            texts = pc.replace_substring(as_text(values), "'", "''")
         case _:
             texts = values.cast(pa.string())
     return pc.binary_join_element_wise("'", texts, "'", "")
@@ -62,51 +57,37 @@ def limits(type_: t.Type, column: Column | None) -> Iterator[Limit]:
     """The server rounds seconds, trims CHAR and pads BINARY without a warning."""
     if isinstance(type_, t.Float):
         yield "is not finite", lambda values: pc.invert(pc.is_finite(values))
-    if isinstance(type_, t.Date | t.Timestamp):
-        unit = 1 if type_ == t.DATE else _DAY
-        yield "is outside the years 1 to 9999", _outside(_DAYS[0] * unit, (_DAYS[1] + 1) * unit - 1)
+    yield from four_digit_years(type_)
     if column is not None:
         unfit = f"does not fit {column.declaration} unchanged"
         yield from ((unfit, test) for test in _tests(type_, column))
 
 
-def _tests(type_: t.Type, column: Column) -> Iterator[Callable[[pa.Array], pa.Array]]:
+def _tests(type_: t.Type, column: Column) -> Iterator[Test]:
     kind, is_unsigned = column.data_type, "unsigned" in column.declaration
     if kind == "mediumint":
         half = 2 ** (BITS[kind] - 1)
-        yield _outside(0, 2 * half - 1) if is_unsigned else _outside(-half, half - 1)
+        yield outside(0, 2 * half - 1) if is_unsigned else outside(-half, half - 1)
     elif kind == "bit" and type_ != t.BOOLEAN:
         highest = pa.scalar(2 ** (column.precision or 64) - 1, pa.uint64())
         yield lambda values: pc.greater(values, highest)
     elif kind == "year":
-        yield lambda values: pc.and_(_outside(1901, 2155)(values), pc.not_equal(values, 0))
+        yield lambda values: pc.and_(outside(1901, 2155)(values), pc.not_equal(values, 0))
     elif kind in ("decimal", "float", "double") and is_unsigned:
         yield lambda values: pc.less(pc.sign(values), 0)
     if kind == "timestamp":
         low, high = (seconds * 1_000_000 for seconds in _SECONDS_OF_TIMESTAMP)
-        yield _outside(low, high + 999_999)
+        yield outside(low, high + 999_999)
     if kind in ("time", "datetime", "timestamp") and (step := 10 ** (6 - (column.scale or 0))) > 1:
-        yield lambda v: pc.not_equal(pc.multiply(pc.divide(_number(v), step), step), _number(v))
+        yield lambda v: pc.not_equal(pc.multiply(pc.divide(as_number(v), step), step), as_number(v))
     if (labels := column.labels) is not None:
-        yield lambda v: pc.and_(v.is_valid(), pc.invert(pc.is_in(_text(v), pa.array(labels))))
+        yield lambda v: pc.and_(v.is_valid(), pc.invert(pc.is_in(as_text(v), pa.array(labels))))
     elif column.length is not None and isinstance(type_, t.String | t.Json | t.Binary):
         size = pc.utf8_length if kind in ("char", "varchar") else pc.binary_length
         differs = pc.not_equal if kind == "binary" else pc.greater
         if column.length < 2**31:
-            yield lambda values: differs(size(_text(values)), column.length)
+            yield lambda values: differs(size(as_text(values)), column.length)
     if kind == "char":
-        yield lambda values: pc.ends_with(_text(values), " ")
+        yield lambda values: pc.ends_with(as_text(values), " ")
     if foreign := _FOREIGN_CHARACTERS.get((column.collation or "").partition("_")[0]):
-        yield lambda values: pc.match_substring_regex(_text(values), foreign)
-
-
-def _outside(low: int, high: int) -> Callable[[pa.Array], pa.Array]:
-    return lambda v: pc.or_(pc.less(_number(v), low), pc.greater(_number(v), high))
-
-
-def _number(values: pa.Array) -> pa.Array:
-    return (values.cast(pa.int32()) if values.type == pa.date32() else values).cast(pa.int64())
-
-
-def _text(values: pa.Array) -> pa.Array:
-    return getattr(values, "storage", values)
+        yield lambda values: pc.match_substring_regex(as_text(values), foreign)

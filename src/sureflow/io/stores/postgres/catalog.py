@@ -125,14 +125,6 @@ def column_names(table: str, numbers: str) -> str:
     )
 
 
-def table_names(session: Session) -> list[str]:
-    found = session.rows(
-        "SELECT table_name FROM information_schema.tables WHERE table_schema NOT IN"
-        " ('pg_catalog', 'information_schema') AND NOT starts_with(table_name, '_sureflow')"
-    )
-    return [row["table_name"] for row in found]
-
-
 def measure_scale(session: Session, table: Relation, column: StoredColumn) -> Decimal:
     """Find a decimal type for a `numeric` of no scale. If none fits, whole parts come first."""
     measures = {

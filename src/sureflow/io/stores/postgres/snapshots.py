@@ -1,24 +1,23 @@
 """Snapshots that several connections read at once."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sureflow.errors import StoreError, SureflowError
+from sureflow.errors import SureflowError
 from sureflow.io.protocol import TableName, TransientError
 from sureflow.io.stores.postgres.session import Server, Session, literal
+from sureflow.io.stores.sql.source import ServerSnapshot, snapshot_gone
 
 SNAPSHOT_HOLDER = "sureflow snapshot"
 """The `application_name` of a session that holds a snapshot."""
 _READING = "REPEATABLE READ, READ ONLY"
 
 
-class Snapshot:
+class Snapshot(ServerSnapshot[Session]):
     """An exported snapshot. Its session touches no table, so publishing never waits for it."""
 
     def __init__(self, server: Server) -> None:
         self._server, self._holder = server, server.connect()
-        self.pins = 0
         try:
             self._holder.doing = "take a snapshot"
             self._holder.run(f"SET application_name = '{SNAPSHOT_HOLDER}'")
@@ -39,16 +38,11 @@ class Snapshot:
     def reading(self, table: TableName) -> Iterator[Session]:
         with self._server.transaction(f"read `{table}`", _READING) as session:
             if not self._import(session):
-                raise StoreError(
-                    f"the snapshot in which `{table}` was being read is gone",
-                    code="SF564",
-                    cause=f"the connection to {self._server.label} that held it has ended",
-                    next_step="run `sureflow resume`, which reads the rest in a new snapshot",
-                )
+                label = self._server.label
+                raise snapshot_gone(table, f"the connection to {label} that held it has ended")
             yield session
 
-    @property
-    def alive(self) -> bool:
+    def is_alive(self) -> bool:
         return self._holder.usable and self._holder.answers()
 
     def close(self) -> None:
@@ -62,30 +56,3 @@ class Snapshot:
         except SureflowError:
             return False
         return bool(session.value("txid_current_snapshot()::text") == self.contents)
-
-
-class Snapshots:
-    """Gives one snapshot to all tables that are read at the same time, so that they agree."""
-
-    def __init__(self, server: Server) -> None:
-        self.server = server
-        self._current: Snapshot | None = None
-        self._mutex = threading.Lock()
-
-    def take(self) -> Snapshot:
-        with self._mutex:
-            if self._current is None or not self._current.alive:
-                self._current = Snapshot(self.server)
-            self._current.pins += 1
-            return self._current
-
-    def release(self, snapshot: Snapshot) -> None:
-        with self._mutex:
-            snapshot.pins -= 1
-            if not snapshot.pins:
-                snapshot.close()
-
-    def close(self) -> None:
-        with self._mutex:
-            if self._current:
-                self._current.close()

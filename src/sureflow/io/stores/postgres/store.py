@@ -22,11 +22,12 @@ from sureflow.io.stores.postgres.constraints import constraints
 from sureflow.io.stores.postgres.locks import TableLocks
 from sureflow.io.stores.postgres.scan import read_back
 from sureflow.io.stores.postgres.session import PostgresText, Server, Session
-from sureflow.io.stores.postgres.snapshots import Snapshots
+from sureflow.io.stores.postgres.snapshots import Snapshot
 from sureflow.io.stores.postgres.source import TableReader
 from sureflow.io.stores.postgres.staging import PostgresStaging
 from sureflow.io.stores.postgres.types import sql_type, storable_type, target_type
 from sureflow.io.stores.sql.catalog import Constraint
+from sureflow.io.stores.sql.source import Snapshots
 from sureflow.io.stores.sql.store import SqlRows, SqlStore
 from sureflow.io.stores.sql.text import qualified, quoted
 from sureflow.plan import types as t
@@ -47,10 +48,11 @@ class PostgresStore(SqlStore[Session, Relation]):
     def __init__(self, url: str, options: Mapping[str, Any] | None = None) -> None:
         self._server = Server(url, options or {})
         self._locks = TableLocks(self._server)
-        self._snapshots = Snapshots(self._server)
+        self._snapshots = Snapshots(lambda: Snapshot(self._server))
+        self.label = self._server.label
 
     def reader(self, table: TableName) -> Reader:
-        return TableReader(self._snapshots, table)
+        return TableReader(self, table, snapshots=self._snapshots)
 
     def table_names(self, schema: str | None) -> list[str]:
         with self.transaction("list the tables") as session:

@@ -1,6 +1,6 @@
 """Staging for a SQL store: partitions are local files, and one transaction moves them in."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -8,9 +8,12 @@ from sureflow.engines.protocol import Dataset
 from sureflow.io.fs.staged_files import StagedFiles
 from sureflow.io.metadata.dead_letters import DEAD_LETTERS
 from sureflow.io.protocol import RECORD, Load, Staging, TableName
+from sureflow.io.rows.spool import WithoutRecords
 from sureflow.io.stores.sql.constraints import STAGED_PARENT, CheckBuilder
+from sureflow.io.stores.sql.limits import Limit
 from sureflow.io.stores.sql.publish import Destination, SqlTransaction
 from sureflow.io.stores.sql.store import SqlStore
+from sureflow.plan.types import Field
 
 
 class SqlStaging(StagedFiles):
@@ -33,10 +36,25 @@ class SqlStaging(StagedFiles):
             ]
             if load.has_dead_letter_table and (name := store.dead_letter_table(session)):
                 self.destinations.append(Destination(self, DEAD_LETTERS, name, None))
-        self.has_constraints = bool(self._checks)
+        self._limits = [
+            (each.table.name, field.name, *limit)
+            for each in self.destinations[: len(names)]
+            for field in each.table.schema
+            for limit in self.limits(each, field)
+        ]
+        self.has_constraints = bool(self._checks or self._limits)
+
+    def limits(self, destination: Destination[Any], field: Field) -> Iterable[Limit]:
+        return ()
 
     def constraint_violations(self, rows: Mapping[TableName, Dataset]) -> dict[int, str]:
+        """The rows that the database could not even take are left out of its checks."""
         reasons: dict[int, str] = {}
+        for name, column, why, test in self._limits:
+            for batch in rows[name].batches([column, RECORD]):
+                failed = batch[RECORD].filter(test(batch[column])).to_pylist()
+                reasons |= dict.fromkeys(failed, f"`{name}` refuses it: `{column}` {why}")
+        rows = {name: WithoutRecords(found, dict(reasons)) for name, found in rows.items()}
         with self.store.transaction(f"check the rows of `{self.load.flow}`") as session:
             for name, check in self._checks:
                 if check.staged_parent:

@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar
 import pyarrow as pa
 
 from sureflow.engines.protocol import Dataset
+from sureflow.errors import SchemaError
 from sureflow.io import protocol
 from sureflow.io.metadata.dead_letters import DEAD_LETTERS, dead_letters_from_batches
 from sureflow.io.protocol import (
@@ -90,6 +91,10 @@ class SqlStore(protocol.TargetStore, Generic[S, T]):
         deletes_rows=True, restages=True, multi_load_commit=True, carries_definitions=True
     )
     sql = STANDARD
+    title: str
+    """The database's name in messages, such as `MySQL`."""
+    label: object
+    """Where it is, for messages."""
 
     @abstractmethod
     def transaction(self, doing: str) -> AbstractContextManager[S]:
@@ -118,6 +123,19 @@ class SqlStore(protocol.TargetStore, Generic[S, T]):
 
         For a store that uses `SqlStaging`, the name must be `INCOMING`.
         """
+
+    def storable_type(self, type_: Type) -> Type | None:
+        """Return the type that a new column has for values of this one, if it can hold them."""
+        return type_
+
+    def storable(self, table: TableName, schema: Schema) -> Schema:
+        fields = []
+        for field in schema:
+            if (type_ := self.storable_type(field.type)) is None:
+                message = f"{self.title} can't hold `{table}.{field.name}`, which is {field.type}"
+                raise SchemaError(message, code="SF514", next_step="convert it to a number or text")
+            fields.append(replace(field, type=type_))
+        return Schema(tuple(fields))
 
     def exists(self) -> bool:
         """Whether there is a database to open yet."""

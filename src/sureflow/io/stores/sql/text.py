@@ -20,6 +20,9 @@ class SqlText:
     def literal(self, text: str) -> str:
         return "'" + text.replace("'", "''") + "'"
 
+    def as_text(self, value: str) -> str:
+        return f"CAST({value} AS TEXT)"
+
     def quoted_list(self, names: Iterable[str]) -> str:
         return ", ".join(map(self.quoted, names))
 

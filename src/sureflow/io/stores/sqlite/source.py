@@ -1,23 +1,19 @@
 """A SQLite table as a source."""
 
-import sqlite3
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping
 from functools import cache, partial
 from pathlib import Path
 
 from sureflow.io.metadata.definitions import TableDefinition
-from sureflow.io.protocol import Reader, SourceSnapshot, TableName
-from sureflow.io.snapshots.cast_reader import CastReader, match_declared
+from sureflow.io.protocol import SourceSnapshot
 from sureflow.io.snapshots.record_snapshot import Layout, RecordSnapshot
-from sureflow.io.stores.sql.catalog import key_rule, missing_table
+from sureflow.io.stores.sql.source import SqlReader
 from sureflow.io.stores.sql.text import quoted
 from sureflow.io.stores.sqlite import catalog, values
+from sureflow.io.stores.sqlite.catalog import Relation
 from sureflow.io.stores.sqlite.definitions import read_definition
-from sureflow.io.stores.sqlite.session import Session, sqlite_errors
+from sureflow.io.stores.sqlite.session import Session
 from sureflow.plan import types as t
-from sureflow.plan.rules import Table
 from sureflow.plan.types import Field, Schema
 
 _SIGN = 1 << 63
@@ -25,28 +21,13 @@ _SIGN = 1 << 63
 _KEEPS_KEYS = t.Integer | t.Float | t.Decimal | t.String | t.Binary | t.Date
 
 
-@dataclass(frozen=True, slots=True)
-class TableReader(Reader):
-    path: Path
-    transaction: Callable[[str], AbstractContextManager[Session]]
-    name: TableName
-    declared: Schema = field(default_factory=lambda: Schema(()))
-
-    def declaring(self, declared: Schema) -> Reader:
-        return CastReader(str(self.name), replace(self, declared=declared), declared)
-
-    def describe(self) -> Table:
-        with self._transaction() as database:
-            return self._table(database)
-
-    def definition(self) -> TableDefinition | None:
-        with self._transaction() as database:
-            found = catalog.describe(database, self.name)
-            return read_definition(database, found) if found else None
+class TableReader(SqlReader[Session, Relation]):
+    def read_definition(self, session: Session, relation: Relation) -> TableDefinition:
+        return read_definition(session.database, relation)
 
     def snapshot(self, work: Path) -> SourceSnapshot:
-        with self._transaction() as database:
-            table = self._table(database)
+        with self.store.transaction(f"read `{self.name}`") as session:
+            database, table = session.database, self.table(session, self.find(session))
             names, source = table.schema.names, quoted(self.name.name)
             rowid = catalog.rowid_name(database, self.name, [*names])
             # With the table's name, since SQLite takes a quoted name that it lacks for text.
@@ -73,29 +54,16 @@ class TableReader(Reader):
         snapshot.version = snapshot.content_digest()
         return snapshot
 
-    @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        doing = f"read `{self.name}`"
-        with self.transaction(doing) as session, sqlite_errors(f"{doing} in {self.path}"):
-            yield session.database
-
-    def _table(self, database: sqlite3.Connection) -> Table:
-        found = catalog.describe(database, self.name)
-        if found is None:
-            known = database.execute("SELECT name FROM sqlite_master WHERE name = tbl_name")
-            raise missing_table(self.path, self.name, [name for (name,) in known])
-        declared = match_declared(str(self.name), list(found.columns), self.declared)
-        fields = {}
-        for name, column in found.columns.items():
-            wanted = declared[name].type if name in declared else None
+    def schema(self, session: Session, relation: Relation, wanted: Mapping[str, t.Type]) -> Schema:
+        fields, database = [], session.database
+        for name, column in relation.columns.items():
             census = cache(partial(catalog.census, database, quoted(self.name.name), name))
-            type_ = values.column_type(column.declaration, wanted, census)
+            type_ = values.column_type(column.declaration, wanted.get(name), census)
             if type_ == t.STRING:
                 type_ = t.String(catalog.mark(database, self.name, name))
-            fields[name] = Field(name, type_, column.nullable)
-        rules = tuple(
-            key_rule(key, nullable=any(fields[name].nullable for name in key))
-            for key in dict.fromkeys(tuple(index.columns) for index in found.unique)
-            if all(name in fields and isinstance(fields[name].type, _KEEPS_KEYS) for name in key)
-        )
-        return Table(t.within_days(Schema(tuple(fields.values()))), rules)
+            fields.append(Field(name, type_, column.nullable))
+        return t.within_days(Schema(tuple(fields)))
+
+    def keys(self, relation: Relation, schema: Schema) -> Iterator[tuple[str, ...]]:
+        exact = {field.name for field in schema if isinstance(field.type, _KEEPS_KEYS)}
+        return (tuple(index.columns) for index in relation.unique if exact >= set(index.columns))

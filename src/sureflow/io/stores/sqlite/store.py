@@ -1,8 +1,8 @@
 """The connection to a SQLite file."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -14,8 +14,9 @@ from filelock import BaseFileLock
 from sureflow.engines.protocol import BATCH_ROWS, Dataset
 from sureflow.errors import SchemaError
 from sureflow.io.fs.atomic_files import file_errors, take_lock
-from sureflow.io.protocol import RECORD, Load, Reader, RefusedError, Staging, TableName
+from sureflow.io.protocol import Load, Reader, RefusedError, Staging, TableName
 from sureflow.io.stores.sql.catalog import Constraint
+from sureflow.io.stores.sql.limits import Limit
 from sureflow.io.stores.sql.publish import Destination, SqlTransaction
 from sureflow.io.stores.sql.staging import SqlStaging
 from sureflow.io.stores.sql.store import INCOMING, SqlRows, SqlStore
@@ -29,54 +30,56 @@ from sureflow.plan.types import Field, Schema, Type
 
 
 class SQLiteStore(SqlStore[Session, Relation]):
-    kind = "sqlite"
+    kind, title = "sqlite", "SQLite"
     capabilities = replace(SqlStore.capabilities, has_schemas=False)
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path = self.label = path
         self._lock: BaseFileLock | None = None
         self._shared: Callable[[], Session] | None = None
-        self.writer: Session | None = None
-        """The publishing session. Reads go through it, since it may lock all others out."""
 
     def reader(self, table: TableName) -> Reader:
-        return TableReader(self.path, self._reading, table)
+        return TableReader(self, table)
 
     def table_names(self, schema: str | None) -> list[str]:
-        own = "name NOT GLOB 'sqlite_*' AND name NOT GLOB '_sureflow*'"
-        return self._listed("name", f"type = 'table' AND {own}") if schema in (None, "main") else []
+        own = "type = 'table' AND name NOT GLOB 'sqlite_*' AND name NOT GLOB '_sureflow_*'"
+        query = f"SELECT name FROM pragma_table_list WHERE schema = 'main' AND {own}"
+        return self._listed(query) if schema in (None, "main") else []
 
     def other_objects(self, schema: str | None) -> list[str]:
-        what = "iif(type = 'virtual', 'virtual table', type) || ' ' || name"
-        with self.transaction("list the triggers") as session:
-            found = session.rows("SELECT name FROM sqlite_master WHERE type = 'trigger'")
-        triggers = [f"trigger {row['name']}" for row in found]
-        return self._listed(what, "type IN ('view', 'virtual')") + triggers
+        return self._listed(
+            "SELECT iif(type = 'table', 'virtual table', type) || ' ' || name AS name"
+            " FROM sqlite_master WHERE NOT rootpage"
+        )
+
+    def _listed(self, query: str) -> list[str]:
+        with self.transaction("list the tables") as session:
+            return sorted(row["name"] for row in session.rows(query))
 
     @contextmanager
     def one_snapshot(self) -> Iterator[None]:
         with ExitStack() as stack:
-            outer = self._shared
             opened = cache(lambda: stack.enter_context(transaction(self.path, "read the tables")))
-            self._shared = outer or opened
-            try:
+            with self.sharing(self._shared or opened):
                 yield
-            finally:
-                self._shared = outer
 
-    def _reading(self, doing: str) -> AbstractContextManager[Session]:
-        return nullcontext(self._shared()) if self._shared else transaction(self.path, doing)
-
-    def _listed(self, item: str, where: str) -> list[str]:
-        query = f"SELECT {item} AS item FROM pragma_table_list WHERE schema = 'main' AND {where}"
-        with self.transaction("list the tables") as session:
-            return sorted(row["item"] for row in session.rows(query))
+    @contextmanager
+    def sharing(self, session: Callable[[], Session]) -> Iterator[None]:
+        """Send all work through one session."""
+        outer, self._shared = self._shared, session
+        try:
+            yield
+        finally:
+            self._shared = outer
 
     def exists(self) -> bool:
         return self.path.exists()
 
-    def transaction(self, doing: str) -> AbstractContextManager[Session]:
-        return nullcontext(self.writer) if self.writer else transaction(self.path, doing)
+    @contextmanager
+    def transaction(self, doing: str) -> Iterator[Session]:
+        opened = nullcontext(self._shared()) if self._shared else transaction(self.path, doing)
+        with opened as session, sqlite_errors(f"{doing} in {self.path}"):
+            yield session
 
     def describe(self, session: Session, table: TableName) -> Relation | None:
         with sqlite_errors(session.doing):
@@ -108,13 +111,10 @@ class SQLiteStore(SqlStore[Session, Relation]):
         if table.schema not in (None, "main"):
             advice = f"name the table `{table.name}`, or `{table.schema}_{table.name}`"
             raise SchemaError(f"SQLite has no schemas, so no table `{table}`", next_step=advice)
-        fields = []
-        for field in schema:
-            if (type_ := writing.storable(field.type)) is None:
-                message = f"SQLite can't hold `{table}.{field.name}`, which is {field.type}"
-                raise SchemaError(message, code="SF514", next_step="convert it to a number or text")
-            fields.append(replace(field, type=type_))
-        return Schema(tuple(fields))
+        return super().storable(table, schema)
+
+    def storable_type(self, type_: Type) -> Type | None:
+        return writing.storable(type_)
 
     def sql_type(self, type_: Type) -> str:
         return writing.declaration(type_)
@@ -195,33 +195,15 @@ class _Transaction(SqlTransaction[Session, Destination[Relation]]):
 
 
 class _Staging(SqlStaging):
+    store: SQLiteStore
     transaction_type = _Transaction
 
-    def __init__(self, store: SQLiteStore, load: Load) -> None:
-        super().__init__(store, load)
-        self._sqlite = store
-        self._limits = {
-            each.table.name: writing.limits(each.table.schema, each.existing)
-            for each in self.destinations
-        }
-        self.has_constraints |= any(self._limits.values())
+    def limits(self, destination: Destination[Relation], field: Field) -> Iterator[Limit]:
+        stored = destination.existing.columns if destination.existing else {}
+        return writing.limits(field.type, stored.get(field.name))
 
     @contextmanager
     def publishing(self, *others: Staging) -> Iterator[SqlTransaction[Any, Any]]:
-        with super().publishing(*others) as opened:
-            self._sqlite.writer = opened.session
-            try:
-                yield opened
-            finally:
-                self._sqlite.writer = None
-
-    def constraint_violations(self, rows: Mapping[TableName, Dataset]) -> dict[int, str]:
-        reasons: dict[int, str] = {}
-        for name, found in rows.items():
-            for column, problem in self._limits[name].items():
-                for batch in found.batches([column, RECORD]):
-                    for row, why in writing.unfit(batch[column], problem):
-                        reasons[batch[RECORD][row].as_py()] = (
-                            f"`{name}` refuses it: `{column}` {why}"
-                        )
-        return super().constraint_violations(rows) | reasons
+        """Reads go through the publishing session, since it may lock all others out."""
+        with super().publishing(*others) as opened, self.store.sharing(lambda: opened.session):
+            yield opened

@@ -1,22 +1,21 @@
 """How a target's values are written to SQLite and read back, and which of them it would change."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
-from typing import Any, TypeAlias
+from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sureflow.errors import SchemaError
 from sureflow.io.metadata.json_records import python_values
 from sureflow.io.protocol import TableName
+from sureflow.io.stores.sql.limits import Limit, as_text, four_digit_years
 from sureflow.io.stores.sqlite import values
-from sureflow.io.stores.sqlite.catalog import Relation
+from sureflow.io.stores.sqlite.catalog import Column
 from sureflow.plan import types as t
 from sureflow.plan.arrow import arrow_type, storage_type
-
-Limit: TypeAlias = Callable[[Any], str | None]
-"""Takes a value that is not NULL, and says why SQLite would change it, if it would."""
 
 _DECLARATIONS: dict[t.Type, str] = {
     t.BOOLEAN: "BOOLEAN",
@@ -28,7 +27,7 @@ _DECLARATIONS: dict[t.Type, str] = {
     t.TIMESTAMP: "TIMESTAMP",
     t.TIMESTAMPTZ: "TIMESTAMPTZ",
 }
-_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*", re.ASCII)
+_NUMBER = r"^[\s\v]*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?[\s\v]*$"
 _TEMPORAL = t.Date | t.Time | t.Timestamp
 
 
@@ -55,33 +54,16 @@ def declaration(type_: t.Type) -> str:
     return mark.name if mark else _DECLARATIONS.get(type_, "TEXT")
 
 
-def limits(schema: t.Schema, table: Relation | None) -> dict[str, Limit]:
-    found: dict[str, Limit] = {}
-    for field in schema:
-        stored = table.columns.get(field.name) if table else None
-        if isinstance(field.type, t.Float):
-            found[field.name] = lambda v: "is NaN, which SQLite makes NULL" if v != v else None
-        elif isinstance(field.type, t.Decimal) and field.type.precision > 15:
-            found[field.name] = _too_precise
-        elif isinstance(field.type, t.Date | t.Timestamp):  # Python gives such a value as text
-            found[field.name] = lambda v: (
-                "is outside the years 1 to 9999" if isinstance(v, str) else None
-            )
-        elif (
-            isinstance(field.type, t.String | t.Json)
-            and stored
-            and not re.search("^$|CHAR|CLOB|TEXT|BLOB", stored.declaration)
-        ):
-            found[field.name] = lambda v: (
-                "is text that this column makes a number" if _NUMBER.fullmatch(v) else None
-            )
-    return found
-
-
-def unfit(column: pa.Array, limit: Limit) -> Iterator[tuple[int, str]]:
-    for row, value in enumerate(python_values(column)):
-        if value is not None and (why := limit(value)):
-            yield row, why
+def limits(type_: t.Type, stored: Column | None) -> Iterator[Limit]:
+    yield from four_digit_years(type_)
+    if isinstance(type_, t.Float):
+        yield "is NaN, which SQLite makes NULL", pc.is_nan
+    if isinstance(type_, t.Decimal) and type_.precision > 15:
+        yield "has more digits than SQLite keeps", _too_precise
+    keeps_text = not stored or re.search("^$|CHAR|CLOB|TEXT|BLOB", stored.declaration)
+    if isinstance(type_, t.String | t.Json) and not keeps_text:
+        why = "is text that this column makes a number"
+        yield why, lambda texts: pc.match_substring_regex(as_text(texts), _NUMBER)
 
 
 def encoded(batch: pa.RecordBatch, schema: t.Schema) -> Iterator[tuple[Any, ...]]:
@@ -116,5 +98,6 @@ def _number(value: Decimal) -> int | float:
     return whole if whole == value and abs(whole) < 1 << 63 else float(value)
 
 
-def _too_precise(value: Decimal) -> str | None:
-    return None if Decimal(repr(_number(value))) == value else "has more digits than SQLite keeps"
+def _too_precise(decimals: pa.Array) -> pa.Array:
+    found = (v is not None and Decimal(repr(_number(v))) != v for v in decimals.to_pylist())
+    return pa.array(found, pa.bool_())
