@@ -44,7 +44,9 @@ def test_any_order_loads_and_a_failure_holds_back_both(folder, database):
     folder.write("sureflow.yaml", FLOWS.format(url=url, more="")).run()
     folder.csv("teams", "id,name / 1,a").csv("people", "id,team / 10,1").run()
     folder.csv("teams", "id,name / 3,c").csv("people", "id,team / 30,3 / 40,4")
-    assert "not published: `teams`, `people`" in folder.run(expect=7).err
+    # MySQL's constraints are checked ahead only for dead letters.
+    expect, says = (7, "not published: `teams`") if "mysql" in url else (6, "people.csv:3")
+    assert says in folder.run(expect=expect).err
     assert sql("SELECT * FROM teams") == [(1, "a")]
     assert sql("SELECT * FROM people") == [(10, 1)]
 

@@ -147,6 +147,14 @@ class MariaDB(_Server):
         MySQLDatabase(self, None).run(f"CREATE DATABASE {name} CHARACTER SET utf8mb4")
         return MySQLDatabase(self, name)
 
+    def as_root(self, script):
+        """For what the tests' own user may not do, such as granting."""
+        import pymysql
+
+        with pymysql.connect(unix_socket=f"{self.folder}/socket", user="root") as connection:
+            for statement in script.split(";"):
+                connection.query(statement)
+
     def _create(self):
         (self.folder / "init.sql").write_text(
             f"CREATE USER IF NOT EXISTS tester IDENTIFIED BY '{PASSWORD}';\n"

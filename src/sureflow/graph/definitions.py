@@ -45,22 +45,31 @@ def with_definitions(graph: Graph, mappings: Mappings) -> Mappings:
     for name, copy in copies.items():
         (mapping,) = mappings[name]
         definition = _for_target(copy, parents)
-        if definition.origin != graph.targets[copy.route[1] or ""].kind:
-            lost = _lost_in_translation(mapping)
-            definition = replace(definition, native_parts=[*definition.native_parts, *lost])
+        is_native = definition.origin == graph.targets[copy.route[1] or ""].kind
+        translated = {
+            name: column
+            for name in copy.columns
+            if (column := copy.source.columns.get(name)) and not (is_native and column.native)
+        }
+        lost = _lost_in_translation(mapping, copy, translated)
+        definition = replace(definition, native_parts=[*definition.native_parts, *lost])
         table = replace(mapping.table, definition=definition)
         defined[name] = (replace(mapping, table=table),)
     return defined
 
 
-def _lost_in_translation(mapping: TargetMapping) -> list[tuple[str, None]]:
+def _lost_in_translation(
+    mapping: TargetMapping, copy: _Copy, translated: Mapping[str, ColumnDefinition]
+) -> list[tuple[str, None]]:
     """An enum, a collation or another type of the source's own becomes plain text elsewhere."""
     columns: dict[str, list[str]] = {}
-    for field in mapping.output.schema:
-        for mark in marks_in(field.type):
+    for name, field in zip(copy.columns, mapping.output.schema, strict=True):
+        for mark in marks_in(field.type) if name in translated else ():
             if mark.labels or mark.unknown or mark.merges_texts:
                 columns.setdefault(mark.name, []).append(f"`{field.name}`")
-    return [(f"the type {name} of {', '.join(names)}", None) for name, names in columns.items()]
+    lost = [f"the type {name} of {', '.join(names)}" for name, names in columns.items()]
+    lost += (what for column in translated.values() for what in column.native_only)
+    return [(what, None) for what in lost]
 
 
 def _for_target(
@@ -78,6 +87,9 @@ def _for_target(
             keys.append(replace(key, columns=own, parent=parent.table, parent_columns=theirs))
         else:
             parts.append((f"{key}, which is not copied", None))
+    for own in (source.primary_key, *(index.columns for index in source.indexes)):
+        if own and not copy.renamed(own):
+            parts.append((f"the key or index on ({', '.join(own)}), which is not read", None))
     indexes = (replace(index, columns=copy.renamed(index.columns)) for index in source.indexes)
     return replace(
         source,

@@ -83,6 +83,10 @@ class CopyRequest:
         for glob in self.tables:
             if not any(chosen(schema, [glob], ()) for schema in found):
                 raise UsageError(f"`{glob}` matches no table", code="SF343", next_step="correct it")
+        for schema in (s for s in found if s and {".", "*"} & set(s)):
+            if chosen(schema, self.tables, self.exclude):
+                message = f"a copy can't name the schema `{schema}`, which has a dot or a `*`"
+                raise UsageError(message, code="SF343", next_step="rename it, or `--exclude` it")
         routes = [
             (
                 f"copy.{schema}",

@@ -1,6 +1,7 @@
 """A flow with `*` in `from` and `to` stands for one ordinary flow for each matching table."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -38,10 +39,16 @@ def expand(spec: ProjectSpec, folder: Path, listed: Mapping[str, Json] | None = 
         return Expansion(spec, {})
     names = Names(spec.model_copy(update={"flows": {}}), folder)
     found = dict(listed or {})
+    asked: set[str] = set()
     with closing(Sources(spec, names, folder, None)) as opened:
         for name in (name for name in wild if name not in found):
             connection, pattern = names.split_table(spec.flow(name).from_ or name)
-            found[str(name)] = _listing(name, spec, connection, opened.stores[connection], pattern)
+            store = opened.stores[connection]
+            found[str(name)] = listing = _listing(name, spec, connection, store, pattern)
+            if connection not in asked:  # no wildcard can stand for a schema with no table
+                asked.add(connection)
+                bare = (s for s in (None, *store.other_schemas()) if not store.table_names(s))
+                listing["others"] += (what for s in bare for what in store.other_objects(s))
     flows: dict[Text, FlowSpec] = {}
     for name, flow in spec.flows.items():
         for own, made in _flows(name, spec, found[name]) if name in wild else [(name, flow)]:
@@ -95,21 +102,21 @@ def _listing(
     name: Text, spec: ProjectSpec, connection: str, store: Store, pattern: TableName
 ) -> Json:
     flow, known = spec.flow(name), store.table_names(pattern.schema)
-    kind = store_type(spec.connections[connection].url.partition(":")[0])  # type: ignore[index]
-    schema = pattern.schema or (kind and kind.default_schema) or None
+    schema = pattern.schema or _default_schema(spec, connection)
     matching = chosen_tables(known, None, [pattern.name], ())
     tables = chosen_tables(matching, schema, flow.include, flow.exclude)
     if not tables:
         advice = suggest(pattern.name, known) if known else "check the connection and the schema"
         raise invalid(f"`{flow.from_}` matches no table", flow.from_, advice, "SF343")
+    _refuse_twins(tables, known, name)
+    _refuse_clashes(tables, flow.names, name)
     flows: dict[str, Json] = {}
     for table in tables:
-        source = TableName(table, schema if "." in table else pattern.schema)
+        source = _unambiguous(TableName(table, pattern.schema), spec, connection, name)
         needs_key = flow.mode in ("upsert", "append", "history") and not flow.key
         found = store.reader(source).definition() if needs_key else None
         columns = store.reader(source).describe().schema.names if flow.names != "keep" else ()
-        for some in (tables, columns) if not flows else (columns,):
-            _refuse_clashes(some, flow.names, name)
+        _refuse_clashes(columns, flow.names, name)
         flows[f"{name}_{renamed(table, flow.names)}"] = {
             "from": f"{connection}.{source}",
             "table": table,
@@ -117,6 +124,30 @@ def _listing(
             "columns": list(columns),
         }
     return {"connection": connection, "flows": flows, "others": store.other_objects(pattern.schema)}
+
+
+def _default_schema(spec: ProjectSpec, connection: str) -> str | None:
+    found = spec.connections.get(connection)  # type: ignore[call-overload]
+    kind = found and store_type(found.url.partition(":")[0])
+    return (kind and kind.default_schema) or None
+
+
+def _unambiguous(table: TableName, spec: ProjectSpec, connection: str, at: Text) -> TableName:
+    """Without a schema before it, the start of a name with a dot would be read as one."""
+    if table.schema or "." not in table.name:
+        return table
+    if schema := _default_schema(spec, connection):
+        return TableName(table.name, schema)
+    message = f"in `{connection}`, the table `{table.name}` can't be named, since it has a dot"
+    raise invalid(message, at, "`exclude` it, or rename it", "SF343")
+
+
+def _refuse_twins(tables: Sequence[str], known: Sequence[str], at: Text) -> None:
+    """A target would take `Foo` for `foo`, even if they came in different copies."""
+    spellings = Counter(table.casefold() for table in known)
+    for table in (t for t in tables if t != t.lower() and spellings[t.casefold()] > 1):
+        message = f"`{table}` differs from another table only in case"
+        raise invalid(message, at, "`exclude` it, and give it a flow with another name", "SF343")
 
 
 def _refuse_clashes(names: Sequence[str], style: str, at: Text) -> None:
@@ -133,9 +164,13 @@ def _flows(name: Text, spec: ProjectSpec, listing: Json) -> Iterator[tuple[Text,
     (to,), declared = flow.to, {source.from_: own for own, source in spec.sources.items()}
     for own, found in listing["flows"].items():
         columns = {text(renamed(old, flow.names)): text(old) for old in found["columns"]}
+        connection, _, pattern = to.partition(".")
+        like, own_name = TableName.parse(pattern), renamed(found["table"], flow.names)
+        table = TableName(*(part.replace("*", own_name) for part in reversed(like.parts)))
+        table = _unambiguous(table, spec, connection, name)
         settings = {
             "from_": declared.get(found["from"]) or text(found["from"]),
-            "to": {to.replaced(to.replace("*", renamed(found["table"], flow.names))): TableSpec()},
+            "to": {to.replaced(f"{connection}.{table}"): TableSpec()},
             "key": flow.key or [text(renamed(old, flow.names)) for old in found["key"]],
             "columns": columns or None,
         }

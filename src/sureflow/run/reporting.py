@@ -67,7 +67,7 @@ def fold_outcomes(
         report.rules += rules.get(f"inputs/{name}", []) + rules.get(f"flow/{name}", waiting)
     report.rules += rules.get("verify assertions", [])
     report.assertions = state.assertion_results("validate") + state.assertion_results("verify")
-    report.notes = list(dict.fromkeys(state.get("notes", []) + report.notes))
+    report.notes = list(dict.fromkeys(state.get("notes", []) + state.kept_notes() + report.notes))
 
 
 def source_locations(graph: Graph, state: RunState) -> list[Location]:

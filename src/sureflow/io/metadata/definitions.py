@@ -23,6 +23,8 @@ class ColumnDefinition:
     """For a column that numbers new rows: the number that the next would get."""
     native: Any = None
     """The source's own description, which a target of the same kind can use."""
+    native_only: Sequence[str] = ()
+    """What only a target of the same kind keeps of it, such as a domain."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -77,7 +77,7 @@ class AdbcStore(Store):
             if not schema or inner["db_schema_name"] == schema  # the filter is a LIKE pattern
             for table in inner["db_schema_tables"] or ()
             if table["table_type"].lower() in ("table", "base table")
-            and not table["table_name"].startswith(("_sureflow", "sqlite_"))
+            and not table["table_name"].startswith(("_sureflow_", "sqlite_"))
         )
 
     @contextmanager

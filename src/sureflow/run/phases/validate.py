@@ -5,7 +5,13 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
-from sureflow.errors import PreconditionError, ProjectChangedError, SchemaError, VerificationError
+from sureflow.errors import (
+    Diagnostic,
+    PreconditionError,
+    ProjectChangedError,
+    SchemaError,
+    VerificationError,
+)
 from sureflow.graph.inference import emptied_by, rules_from_metadata
 from sureflow.graph.model import Source
 from sureflow.graph.sensitive import withheld, without_quoted
@@ -47,12 +53,27 @@ def validate(env: RunEnv, plan: RunPlan, *, will_build: bool) -> Outcome:
                     snapshot.audit()
             for listing in env.graph.listed.values():
                 outcome.notes += map(not_carried, listing["others"])
+            if will_build:
+                _warn_of_second_snapshot(env, plan, outcome)
             env.state.put_redacted("notes", [*env.executor.notes, *outcome.notes])
             _refuse_unreadable(env, outcome, will_build=will_build)
             env.state.save_rules("validate", check_sources(env, plan, env.graph.sources, outcome))
             _check_assertions(env, outcome)
             _refuse_to_empty(env, plan, outcome)
     return outcome
+
+
+def _warn_of_second_snapshot(env: RunEnv, plan: RunPlan, outcome: Outcome) -> None:
+    """A wildcard promises one snapshot, which a resumed run on a live database can't keep."""
+    for listing in env.graph.listed.values():
+        names = plan.snapshot_changed & listing["flows"].keys()
+        own = [target for name, target in plan.targets.items() if name in names]
+        has_rows = any(target.state.records(target.state.attempts) for target in own)
+        if has_rows and not all(target.is_published() for target in own):
+            message = f"this run has rows from more than one snapshot of `{listing['connection']}`"
+            advice = "if the source has changed since the run began, start a new run"
+            outcome.warnings.append(Diagnostic("SF575", message, None, None, advice, "warning"))
+            env.state.keep_notes(f"snapshot/{listing['connection']}", [f"Resumed: {message}."])
 
 
 def snapshot_sources(env: RunEnv, plan: RunPlan) -> None:

@@ -99,6 +99,14 @@ class RunState:
     def put_redacted(self, key: str, value: Any) -> None:
         self.put(key, redact_json(value))
 
+    def keep_notes(self, subject: str, notes: Sequence[str]) -> None:
+        """Store notes that belong in every later report of the run too."""
+        if notes:
+            self.put_redacted(f"kept notes/{subject}", list(notes))
+
+    def kept_notes(self) -> list[str]:
+        return [note for notes in self.under("kept notes/").values() for note in notes]
+
     def forget(self, prefix: str) -> None:
         with self._mutex, self._errors(), self._db:
             self._db.execute("DELETE FROM state WHERE substr(key, 1, ?) = ?", [len(prefix), prefix])

@@ -54,6 +54,11 @@ def read_definition(session: Session, table: Relation) -> TableDefinition:
 
 
 class DuckDBTableBuilder(TableBuilder[Session]):
+    used_names = (
+        "SELECT index_name AS name FROM duckdb_indexes()"
+        " UNION SELECT sequence_name FROM duckdb_sequences()"
+    )
+
     def create(self) -> None:
         if self.name.schema:
             self.session.run(f"CREATE SCHEMA IF NOT EXISTS {quoted(self.name.schema)}")
@@ -67,8 +72,8 @@ class DuckDBTableBuilder(TableBuilder[Session]):
     def numbering(self, field: t.Field, column: ColumnDefinition) -> str | None:
         if column.next_id is None or column.next_id < 1:
             return super().numbering(field, column)
-        name = qualified(TableName(f"{self.name.name}_{field.name}_seq", self.name.schema))
-        self.session.run(f"CREATE SEQUENCE IF NOT EXISTS {name} START {column.next_id}")
+        name = qualified(TableName(self.free_name(field.name, "seq"), self.name.schema))
+        self.session.run(f"CREATE SEQUENCE {name} START {column.next_id}")
         return f"DEFAULT nextval({self.text(name)})"
 
     def can_index(self, index: Index) -> bool:

@@ -86,16 +86,23 @@ class _Transaction(SqlTransaction[catalog.Session, Destination[catalog.Relation]
     def move_in(self, destination: Destination[catalog.Relation]) -> None:
         """Sequences move on too, so that a later insert gets none of the loaded ids."""
         super().move_in(destination)
-        if destination.existing is None:
-            return
+        table = destination.existing
+        if table is None and destination.table.definition:
+            table = catalog.describe(self.session, destination.name)
         written = destination.table.schema.names
-        for column in destination.existing.columns.values():
+        for column in table.columns.values() if table else ():
             sequence = _SEQUENCE_DEFAULT.fullmatch(column.default or "")
             if sequence and column.name in written and isinstance(column.type, Integer):
+                # Reading the sequence uses a number up, which a new table need not do.
+                position = destination.next_id(column.name)
+                highest = f"max({quoted(column.name)})::BIGINT"
+                if destination.existing and position:
+                    highest = f"greatest({highest}, {position - 1})"
+                needed = "IS NOT NULL" if destination.existing else f">= {position}"
                 self.session.run(
                     f"SELECT setval('{sequence[1]}', greatest(highest, {column.default}))"
-                    f" FROM (SELECT max({quoted(column.name)})::BIGINT AS highest"
-                    f" FROM {qualified(destination.name)}) WHERE highest IS NOT NULL"
+                    f" FROM (SELECT {highest} AS highest FROM {qualified(destination.name)})"
+                    f" WHERE highest {needed}"
                 )
 
 

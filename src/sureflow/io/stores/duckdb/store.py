@@ -64,18 +64,24 @@ class DuckDBStore(SqlStore[Session, Relation]):
 
     def table_names(self, schema: str | None) -> list[str]:
         return self._names(
-            "table_name", "tables", schema, "NOT starts_with(table_name, '_sureflow')"
+            "table_name", "tables", schema, "NOT starts_with(table_name, '_sureflow_')"
         )
 
     def other_schemas(self) -> list[str]:
         others = "schema_name NOT IN ('main', '_sureflow')"
-        return self._names("DISTINCT schema_name", "tables", None, others, in_schema=False)
+        return self._names("schema_name", "schemas", None, others, in_schema=False)
 
     def other_objects(self, schema: str | None) -> list[str]:
+        prefix = self.sql.literal(f"{schema}." if schema else "")
+        unused = (
+            "NOT EXISTS (FROM duckdb_columns() WHERE starts_with(column_default, 'nextval(')"
+            " AND contains(column_default, sequence_name))"
+        )
         return [
-            *self._names("'view ' || view_name", "views", schema),
-            *self._names("DISTINCT 'macro ' || function_name", "functions", schema),
-            *self._names("'type ' || type_name", "types", schema),
+            *self._names(f"'view ' || {prefix} || view_name", "views", schema),
+            *self._names(f"DISTINCT 'macro ' || {prefix} || function_name", "functions", schema),
+            *self._names(f"'type ' || {prefix} || type_name", "types", schema),
+            *self._names(f"'sequence ' || {prefix} || sequence_name", "sequences", schema, unused),
         ]
 
     def _names(
@@ -87,9 +93,10 @@ class DuckDBStore(SqlStore[Session, Relation]):
         *,
         in_schema: bool = True,
     ) -> list[str]:
+        where += "" if kind == "sequences" else " AND NOT internal"
         query = (
             f"SELECT {item} FROM duckdb_{kind}() WHERE database_name = current_database()"
-            f" AND NOT internal AND {where} AND (lower(schema_name) = lower(?) OR ?) ORDER BY 1"
+            f" AND {where} AND (lower(schema_name) = lower(?) OR ?) ORDER BY 1"
         )
         with self.cursor() as cursor:
             return [

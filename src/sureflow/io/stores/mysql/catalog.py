@@ -7,7 +7,7 @@ from itertools import groupby
 
 from sureflow.io.metadata.definitions import ForeignKey, Index
 from sureflow.io.protocol import TableName
-from sureflow.io.stores.mysql.session import Session, literal, quoted
+from sureflow.io.stores.mysql.session import Session, literal, qualified, quoted
 from sureflow.io.stores.mysql.types import BITS, Column, unescaped
 from sureflow.io.stores.sql.catalog import Constraint, TableInfo
 
@@ -18,6 +18,7 @@ class StoredIndex:
     prefixes: tuple[int | None, ...]
     """How much of each column it has, if not all."""
     is_btree: bool
+    descends: bool
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,8 @@ def _indexes(session: Session, table: TableName) -> Iterator[StoredIndex]:
     """An index on an expression is given with no columns."""
     found = session.rows(
         "SELECT index_name AS name, non_unique AS repeats, column_name AS item, sub_part AS prefix,"
-        f" index_type AS kind FROM information_schema.statistics WHERE {_of(table)}"
+        " index_type AS kind, `collation` AS direction FROM information_schema.statistics"
+        f" WHERE {_of(table)}"
         " ORDER BY index_name <> 'PRIMARY', index_name, seq_in_index"
     )
     for name, group in groupby(found, lambda row: row["name"]):
@@ -87,7 +89,8 @@ def _indexes(session: Session, table: TableName) -> Iterator[StoredIndex]:
         columns = tuple(row["item"] for row in rows)
         index = Index(name, () if None in columns else columns, not int(rows[0]["repeats"]))
         is_btree = rows[0]["kind"] in ("BTREE", "HASH")
-        yield StoredIndex(index, tuple(row["prefix"] for row in rows), is_btree)
+        descends = any(row["direction"] == "D" for row in rows)
+        yield StoredIndex(index, tuple(row["prefix"] for row in rows), is_btree, descends)
 
 
 def foreign_keys(
@@ -156,13 +159,28 @@ def constraints(session: Session, table: Relation) -> Iterator[Constraint]:
             yield Constraint("unique", text, columns, items=items, costly=True)
 
 
+def has_undoable_trigger(session: Session, table: TableName) -> bool:
+    """A trigger's writes to a table without transactions would outlast a trial insert."""
+    own = f"{literal(table.schema or '')}, {literal(table.name)}, 'INSERT'"
+    return bool(
+        session.value(
+            "EXISTS (SELECT 1 FROM information_schema.triggers"
+            f" WHERE (event_object_schema, event_object_table, event_manipulation) = ({own}))"
+        )
+        and not session.value(
+            "EXISTS (SELECT 1 FROM information_schema.tables WHERE engine <> 'InnoDB' AND"
+            " table_schema NOT IN ('information_schema', 'mysql', 'performance_schema', 'sys'))"
+        )
+    )
+
+
 def table_names(session: Session, schema: str | None) -> list[str]:
     found = session.rows(
         "SELECT table_name AS name FROM information_schema.tables WHERE table_schema ="
         f" {literal(schema or session.database)}"
         " AND table_type IN ('BASE TABLE', 'SYSTEM VERSIONED')"
     )
-    return sorted(row["name"] for row in found if not row["name"].startswith("_sureflow"))
+    return sorted(row["name"] for row in found if not row["name"].startswith("_sureflow_"))
 
 
 def other_objects(session: Session, schema: str | None) -> list[str]:
@@ -173,7 +191,11 @@ def other_objects(session: Session, schema: str | None) -> list[str]:
         ("events", "event", "'event'", "TRUE"),
         ("partitions", "table", "'partitions of'", "partition_name IS NOT NULL"),
     )
-    return [
+    # Only with a grant on the whole database does the server tell that a table is not there.
+    absent = qualified(TableName("_sureflow_absent", schema or session.database))
+    error = session.attempt(f"SELECT 1 FROM {absent}")
+    is_partial = bool(error and "denied" in (error.diagnostic.cause or ""))
+    return ["any table on which this user has no grant"] * is_partial + [
         f"{row['kind'].lower().replace('system versioned', 'the history of')} {row['name']}"
         for view, prefix, kind, where in listings
         for row in session.rows(

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from sureflow.io.metadata.definitions import ColumnDefinition, Index, TableDefinition
+from sureflow.io.protocol import TargetTable
 from sureflow.io.stores.mysql import catalog
 from sureflow.io.stores.mysql.catalog import Relation
 from sureflow.io.stores.mysql.session import Session, literal, quoted_list
@@ -33,12 +34,16 @@ def read_definition(session: Session, table: Relation) -> TableDefinition:
         )
         if column.is_generated:
             parts.append((f"the expression that generates `{name}`", None))
+        if "invisible" in column.extra:
+            parts.append((f"that `{name}` is invisible", None))
         if "on update" in column.extra:
             parts.append((f"the ON UPDATE of `{name}`", None))
     primary_key: tuple[str, ...] = ()
     indexes = []
     for stored in table.indexes:
         index = stored.index
+        if stored.descends:
+            parts.append((f"the order of index {index.name}", None))
         if index.name == "PRIMARY":
             primary_key = index.columns
         elif index.columns and stored.is_btree and not any(stored.prefixes):
@@ -62,13 +67,30 @@ def key_length(schema: t.Schema, key: Sequence[str]) -> int:
     return _KEY_CHARACTERS // max(texts, 1)
 
 
+def new_length(table: TargetTable, name: str) -> int | None:
+    """A key's text needs a length. In a copy, other text keeps its own if the row has room."""
+    definition = table.definition
+    if definition is None:
+        return key_length(table.schema, table.key) if name in table.key else None
+    length = definition.columns[name].max_length
+    keys = [
+        definition.primary_key or table.key,
+        *(index.columns for index in definition.indexes if index.unique),
+        *(key.columns for key in definition.foreign_keys),
+    ]
+    if limits := [key_length(table.schema, key) for key in keys if name in key]:
+        return min(length or _KEY_CHARACTERS, *limits)
+    total = sum(column.max_length or 0 for column in definition.columns.values())
+    return length if total <= _ROW_CHARACTERS else None
+
+
 def column_comment(type_: t.Type, comment: str | None = None) -> str:
     text = " ".join(filter(None, [(comment or "")[:1000], IN_UTC * (type_ == t.TIMESTAMPTZ)]))
     return f" COMMENT {literal(text)}" if text else ""
 
 
 class MySQLTableBuilder(TableBuilder[Session]):
-    now = "CURRENT_TIMESTAMP(6)"
+    now, instant = "CURRENT_TIMESTAMP(6)", "(UTC_TIMESTAMP(6))"
 
     def column(self, field: t.Field) -> str:
         comment = self.definition.columns[field.name].comment
@@ -82,12 +104,14 @@ class MySQLTableBuilder(TableBuilder[Session]):
             return f"{native.declaration} COLLATE {native.collation}"
         if native:
             self.leave_out(f"the collation of `{field.name}`, {native.collation}")
-        return sql_type(field.type, exact_collation(self.session), self._length(field.name))
+        return sql_type(
+            field.type, exact_collation(self.session), new_length(self.table, field.name)
+        )
 
     def default(self, field: t.Field, column: ColumnDefinition) -> str | None:
         """A long text takes a default only as an expression. The time has the column's digits."""
         default = super().default(field, column)
-        if default == self.now and self.is_native and column.native:
+        if default in (self.now, self.instant) and self.is_native and column.native:
             return f"CURRENT_TIMESTAMP({column.native.scale or 0})"
         is_long = self.column_type(field, column).lower().partition(" ")[0].endswith("text")
         return f"({default})" if default and is_long else default
@@ -117,7 +141,7 @@ class MySQLTableBuilder(TableBuilder[Session]):
     def add_index(self, index: Index) -> None:
         def item(name: str) -> str:
             """A long text is indexed by its start."""
-            fits = self.is_native or self._length(name) or index.unique
+            fits = self.is_native or new_length(self.table, name) or index.unique
             is_text = isinstance(self.table.schema[name].type, t.String | t.Binary)
             prefix = key_length(self.table.schema, index.columns)
             return self.sql.quoted(name) + (f"({prefix})" if is_text and not fits else "")
@@ -150,15 +174,6 @@ class MySQLTableBuilder(TableBuilder[Session]):
             f"DO CONVERT('' USING {name.partition('_')[0]}) COLLATE {name}"
         )
 
-    def _length(self, name: str) -> int | None:
-        """A key needs a length. Other text keeps its source's, if the row has room for all."""
-        definition, length = self.definition, self.definition.columns[name].max_length
-        keys = [
-            self.primary_key,
-            *(index.columns for index in definition.indexes if index.unique),
-            *(key.columns for key in definition.foreign_keys),
-        ]
-        if limits := [key_length(self.table.schema, key) for key in keys if name in key]:
-            return min(length or _KEY_CHARACTERS, *limits)
-        total = sum(column.max_length or 0 for column in definition.columns.values())
-        return length if total <= _ROW_CHARACTERS else None
+    def length(self, name: str) -> int | None:
+        own = self.definition.columns[name].max_length
+        return own if self.is_native else new_length(self.table, name)

@@ -87,7 +87,7 @@ def _text_sql(column: Column) -> str:
         return f"{name} + 0"
     if column.data_type in ("float", "double"):
         # A FLOAT's text has six digits, and MySQL rounds a DOUBLE's to 22 characters, but not JSON.
-        return f"nullif(concat(json_extract(json_array({name} + 0e0), '$[0]')), 'null')"
+        return f"nullif(concat(json_extract(json_array({name} * 1e0), '$[0]')), 'null')"
     if isinstance(column.type, t.String | t.Json):
         text = f"CAST(CONVERT({name} USING utf8mb4) AS BINARY)"
         return f"concat('\"', replace({text}, '\"', '\"\"'), '\"')"

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from sureflow.io.metadata.dead_letters import DEAD_LETTERS
+from sureflow.io.metadata.definitions import not_carried
 from sureflow.io.protocol import (
     RECORD,
     BadRecord,
@@ -25,6 +26,7 @@ from sureflow.io.stores.mysql.definitions import (
     column_comment,
     exact_collation,
     key_length,
+    new_length,
 )
 from sureflow.io.stores.mysql.locks import TableLocks, mark_writing
 from sureflow.io.stores.mysql.scan import Scan
@@ -71,12 +73,6 @@ class Transaction(SqlTransaction[Session, Destination[Relation]]):
         if replaces or any(own.intersection(self.parents(each)) for each in destinations):
             self._suspend_foreign_keys()
         super().fill(destinations)
-
-    def written_columns(self, destination: Destination[Relation]) -> Sequence[str]:
-        """A generated column is left to the server, and verification compares what it made."""
-        stored = destination.existing.columns if destination.existing else {}
-        generated = [name for name, column in stored.items() if column.is_generated]
-        return [name for name in destination.table.schema.names if name not in generated]
 
     def move_in(self, destination: Destination[Relation]) -> None:
         if destination.staging.load.mode == "upsert" and destination.table.key:
@@ -185,8 +181,17 @@ class MySQLStaging(SqlStaging):
         self._locks = locks
 
     def limits(self, destination: Destination[Relation], field: Field) -> Iterator[Limit]:
-        stored = destination.existing.columns if destination.existing else {}
-        return writing.limits(field.type, stored.get(field.name))
+        table, existing = destination.table, destination.existing
+        yield from writing.limits(
+            field.type, (existing.columns if existing else {}).get(field.name)
+        )
+        is_native = table.definition and table.definition.origin == self.store.kind
+        if not (existing or is_native) and (length := new_length(table, field.name)):
+            yield from writing.length_limit(field.type, length)
+
+    def suspend_foreign_keys(self, session: Session) -> None:
+        session.reusable = False
+        session.run("SET foreign_key_checks = 0")
 
     @contextmanager
     def publishing(self, *others: Staging) -> Iterator[SqlTransaction[Any, Any]]:
@@ -200,5 +205,18 @@ class MySQLStaging(SqlStaging):
                 found = each.table.definition and self.store.describe(session, each.name)
                 if found and found.comment == UNFINISHED:
                     transaction.builder(each).complete()
+                elif found:
+                    self._advance_sequence(session, each, found)
             session.run("BEGIN")  # since DDL has ended the transaction
             yield transaction
+
+    def _advance_sequence(
+        self, session: Session, destination: Destination[Relation], table: Relation
+    ) -> None:
+        """In a copy, AUTO_INCREMENT goes on from where the source is."""
+        numbered = (name for name, c in table.columns.items() if "auto_increment" in c.extra)
+        position = destination.next_id(next(numbered, "")) or 0
+        change = f"ALTER TABLE {qualified(table.name)} AUTO_INCREMENT = {position}"
+        if position > (table.next_id or 1) and (error := session.attempt(change)):
+            what = f"of `{destination.table.name}`, the position of its sequence"
+            self.notes = [*self.notes, not_carried(f"{what}: {error.diagnostic.cause}")]

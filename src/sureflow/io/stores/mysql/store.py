@@ -100,6 +100,9 @@ class MySQLStore(SqlStore[Session, Relation]):
     def parents(self, session: Session, table: Relation) -> list[TableName]:
         return [key.parent for _, key in catalog.foreign_keys(session, table.name)]
 
+    def has_insert_trigger(self, session: Session, table: Relation) -> bool:
+        return catalog.has_undoable_trigger(session, table.name)
+
     def resolve(self, session: Session, table: TableName) -> TableName:
         return catalog.resolve(session, table)
 

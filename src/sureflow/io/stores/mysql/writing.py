@@ -63,6 +63,14 @@ def limits(type_: t.Type, column: Column | None) -> Iterator[Limit]:
         yield from ((unfit, test) for test in _tests(type_, column))
 
 
+def length_limit(type_: t.Type, length: int) -> Iterator[Limit]:
+    """For a column that is still to be made."""
+    if isinstance(type_, t.String | t.Json | t.Binary):
+        size = pc.binary_length if type_ == t.BINARY else pc.utf8_length
+        why = f"is longer than the {length} that a new column of its kind takes"
+        yield why, lambda values: pc.greater(size(as_text(values)), length)
+
+
 def _tests(type_: t.Type, column: Column) -> Iterator[Test]:
     kind, is_unsigned = column.data_type, "unsigned" in column.declaration
     if kind == "mediumint":

@@ -31,6 +31,10 @@ class StoredColumn(SqlColumn):
     readable: bool
     """Whether this user may select it."""
 
+    @property
+    def is_generated(self) -> bool:
+        return self.generated
+
 
 @dataclass(frozen=True)
 class Relation(TableInfo[StoredColumn]):

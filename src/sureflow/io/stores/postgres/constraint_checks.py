@@ -10,6 +10,7 @@ from sureflow.engines.protocol import Dataset
 from sureflow.errors import SureflowError
 from sureflow.io.protocol import RECORD, RefusedError, TableName, TargetTable
 from sureflow.io.stores.postgres.commit_log import CommitLog
+from sureflow.io.stores.postgres.constraints import btree_indexes
 from sureflow.io.stores.postgres.destination import Destination
 from sureflow.io.stores.postgres.invalid_values import invalid_values
 from sureflow.io.stores.postgres.scan import in_utc
@@ -18,19 +19,24 @@ from sureflow.io.stores.postgres.types import refused_sql
 from sureflow.io.stores.sql.catalog import Constraint
 from sureflow.io.stores.sql.constraints import Check, CheckBuilder
 from sureflow.io.stores.sql.store import INCOMING
-from sureflow.io.stores.sql.text import qualified, quoted, quoted_list, same_key
+from sureflow.io.stores.sql.text import qualified, quoted, same_key
+from sureflow.plan import types as t
 
 _RAW = "_sureflow_raw"
 """The incoming rows with the types of staging. `INCOMING` has those of the table."""
 _OTHERS = "_sureflow_others"
 """The rows that other partitions have staged, with the types of the table."""
-_BEFORE_EACH_INSERT = 7
-"""Bits of `pg_trigger.tgtype`."""
+_OF_ANY_LENGTH = t.String | t.Binary | t.Json | t.List | t.Struct
+_SURE_TO_FIT = 300
+"""Bytes of text. An index row has 2,704, and an array's `1,` may take 16 of them."""
 _PASSED = "sureflow trial passed"
 
 
 class Builder(CheckBuilder):
     destination: Destination
+    trial_insert = (
+        "INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE {rows} ON CONFLICT DO NOTHING"
+    )
 
     def build(self, session: Any, loaded: Sequence[TableName]) -> Iterator[Check]:
         for name, column in self.destination.present.items():
@@ -50,35 +56,39 @@ class Builder(CheckBuilder):
                     f"it would change `{name}`, which is GENERATED ALWAYS",
                 )
         yield from super().build(session, loaded)
-        load = self.destination.staging.load
-        if load.has_dead_letter_table and not (load.together or loaded[1:]):
-            yield from self._trial(session)
+        if self.destination.staging.load.has_dead_letter_table:
+            yield from self._index_sizes(session)
 
-    def _trial(self, session: Session) -> Iterator[Check]:
-        """Only an insert tells what a trigger, a policy or a generated column makes of a row.
-
-        A trigger may look at other rows, so it is not asked while there are some that will go.
-        """
-        if (table := self.destination.existing) is None:
-            return
-        has_trigger = session.value(
-            f"EXISTS (SELECT FROM pg_trigger WHERE tgrelid = {table.oid} AND NOT tgisinternal"
-            f" AND tgtype & {_BEFORE_EACH_INSERT} = {_BEFORE_EACH_INSERT})"
+    def needs_trial(self) -> bool:
+        table = self.destination.existing
+        return bool(
+            table and (table.row_security or any(c.generated for c in table.columns.values()))
         )
-        if has_trigger and self.mode == "replace" and session.value(f"EXISTS (TABLE {table.sql})"):
-            return
-        generated = [name for name, column in table.columns.items() if column.generated]
-        is_complete = len(self.destination.present) == len(self.destination.table.schema.names)
-        if is_complete and (has_trigger or table.row_security or generated):
-            columns = quoted_list(n for n in self.destination.present if n not in generated)
-            insert = f"INSERT INTO {table.sql} ({columns}) OVERRIDING SYSTEM VALUE"
-            rows = f"SELECT {columns} FROM {INCOMING} new"
-            if self.mode == "upsert" and self.key:
-                same = same_key("old", "new", self.key)
-                rows += f" WHERE NOT EXISTS (SELECT FROM {table.sql} old WHERE {same})"
-            yield Check(
-                f"{insert} {rows} ON CONFLICT DO NOTHING", "its insert fails", is_trial=True
-            )
+
+    def _index_sizes(self, session: Session) -> Iterator[Check]:
+        """Whether a long value fits a B-tree depends on how well the server compresses it."""
+        table, existing = self.destination.table, self.destination.existing
+        if existing:
+            indexes = btree_indexes(session, existing)
+        else:
+            keys = [table.key]
+            if table.definition:
+                keys += [
+                    table.definition.primary_key,
+                    *(i.columns for i in table.definition.indexes),
+                ]
+            indexes = [Constraint("unique", f"({', '.join(key)})", key) for key in keys]
+        may_be_long = {f.name for f in table.schema if isinstance(f.type, _OF_ANY_LENGTH)}
+        for index in indexes:
+            read = {*index.columns, *index.also_reads}
+            if read <= set(table.schema.names) and read & may_be_long:
+                values = self._values(index)
+                items = ", ".join(f"{item} AS {name}" for name, item in values.items())
+                size = f"octet_length(ROW({', '.join(values.values())})::text)"
+                is_long = f"({index.condition}) AND {size} > {_SURE_TO_FIT}"
+                rows = f"SELECT {items} FROM {INCOMING} WHERE {is_long}"
+                reason = f"it does not fit the index {index.text}"
+                yield Check(rows, reason, is_trial=True, indexed=", ".join(values))
 
     def staged_rows(self, staging: Any, table: TargetTable) -> tuple[str, None]:
         parent = staging.destinations[table.name]
@@ -170,9 +180,13 @@ class Checker:
                 if error and not isinstance(error, RefusedError):
                     raise error
                 return error
-            # The cast raises, which undoes the insert before any foreign key is checked.
-            undone = f"SELECT ('{_PASSED} ' || count(*))::int FROM tried"
-            error = session.attempt(f"{rows(scope)}, tried AS ({test.query} RETURNING 1) {undone}")
+            # The cast raises, which undoes the insert. Within the statement, it does so before
+            # any foreign key is checked, and before any AFTER trigger.
+            undone = f"SELECT ('{_PASSED} ' || count(*))::int"
+            tried = f"{rows(scope)} {insert}; {undone}"
+            if test.has_own_parents:
+                tried = f"{rows(scope)}, tried AS ({insert} RETURNING 1) {undone} FROM tried"
+            error = session.attempt(f"SET CONSTRAINTS ALL DEFERRED; {tried}")
             cause = (error and error.diagnostic.cause) or ""
             is_refused = isinstance(error, RefusedError) or "row-level security" in cause
             return error if is_refused and _PASSED not in cause else None
@@ -187,6 +201,14 @@ class Checker:
                 narrow(low, (low + high) // 2)
                 narrow((low + high) // 2 + 1, high)
 
+        insert = test.query
+        if test.indexed:
+            index = qualified(self._scratch(""))
+            session.run(
+                f"DROP TABLE {index}; CREATE TABLE {index} AS {rows('FALSE')} {test.query};"
+                f" CREATE INDEX ON {index} ({test.indexed})"
+            )
+            insert = f"INSERT INTO {index} {test.query}"
         if attempt("TRUE"):
             session.run(f"CREATE INDEX ON {raw} ({RECORD})")
             narrow(0, session.value(f"SELECT coalesce(max({RECORD}), 0) FROM {raw}"))

@@ -11,6 +11,10 @@ from sureflow.io.stores.sql.text import quoted
 
 ENFORCED = "coalesce(to_jsonb(k) ->> 'conenforced', 'true')::bool"
 """Whether the constraint `k` is enforced. Only PostgreSQL 18 has the column."""
+_READ_BY_INDEX = (
+    "indkey::int2[] || ARRAY(SELECT refobjsubid::int2 FROM pg_depend WHERE objid = indexrelid"
+    " AND classid = 'pg_class'::regclass AND refobjid = indrelid)"
+)
 
 
 def constraints(session: Session, table: Relation) -> list[Constraint]:
@@ -58,11 +62,20 @@ def _declared(session: Session, table: Relation) -> Iterator[Constraint]:
             yield Constraint("check", text, own, f"NOT ({scope}) OR ({test})", **more)
 
 
-def _indexes(session: Session, table: Relation) -> Iterator[Constraint]:
-    used = (
-        "indkey::int2[] || ARRAY(SELECT refobjsubid::int2 FROM pg_depend WHERE objid = indexrelid"
-        " AND classid = 'pg_class'::regclass AND refobjid = indrelid)"
+def btree_indexes(session: Session, table: Relation) -> list[Constraint]:
+    """Return the values of each B-tree, unique or not."""
+    found = session.rows(
+        f"""SELECT relname AS text, {column_names("indrelid", _READ_BY_INDEX)} AS columns,
+            ARRAY(SELECT pg_get_indexdef(indexrelid, n, false)
+                FROM generate_series(1, indnkeyatts) n) AS items,
+            coalesce(pg_get_expr(indpred, indrelid), 'TRUE') AS condition
+        FROM pg_index JOIN pg_class c ON c.oid = indexrelid JOIN pg_am a ON a.oid = relam
+        WHERE indrelid = {table.oid} AND amname = 'btree' AND indisready ORDER BY 1"""
     )
+    return [Constraint("unique", **index) for index in found]
+
+
+def _indexes(session: Session, table: Relation) -> Iterator[Constraint]:
     # With NULLS NOT DISTINCT each value is put in an array, where NULL equals NULL.
     for index in session.rows(
         f"""SELECT coalesce(conname || ' ' || pg_get_constraintdef(k.oid),
@@ -72,7 +85,7 @@ def _indexes(session: Session, table: Relation) -> Iterator[Constraint]:
                     THEN 'ARRAY[%s]' ELSE '%s' END, pg_get_indexdef(indexrelid, n, false))
                 FROM generate_series(1, indnkeyatts) n) AS items,
             coalesce(pg_get_expr(indpred, indrelid), 'TRUE') AS condition,
-            {column_names("indrelid", used)} AS also_reads, indisexclusion AS costly,
+            {column_names("indrelid", _READ_BY_INDEX)} AS also_reads, indisexclusion AS costly,
             ARRAY(SELECT format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname)
                 FROM unnest(conexclop) WITH ORDINALITY e (id, place)
                 JOIN pg_operator o ON o.oid = id ORDER BY place) AS operators

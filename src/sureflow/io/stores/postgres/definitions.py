@@ -17,6 +17,7 @@ SEQUENCES_OF_COLUMN = """
         AND adrelid = attrelid AND adnum = attnum
     UNION SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass
         AND refobjid = attrelid AND refobjsubid = attnum"""
+_HIGHEST = {"int2": 2**15 - 1, "int4": 2**31 - 1, "int8": 2**63 - 1}
 _ACTIONS = {"a": "NO ACTION", "r": "RESTRICT", "c": "CASCADE", "n": "SET NULL", "d": "SET DEFAULT"}
 
 
@@ -26,8 +27,9 @@ class NativeColumn:
     type_definitions: list[str]
     """The statements that make the enums, domains and composite types that it needs."""
     collation: str | None
-    identity: str
-    """How it is made to number new rows, if it does."""
+    sequence: str
+    """The options of the sequence by which it numbers new rows, if it does."""
+    always_identity: bool
 
 
 def read_definition(session: Session, name: TableName) -> TableDefinition:
@@ -61,6 +63,8 @@ def _columns(
         f"""SELECT attname, atttypid::int8, col_description(attrelid, attnum) AS comment,
             pg_get_expr(adbin, adrelid) AS default, nullif(attcollation, typcollation)::regcollation
                 AS collation, seqrelid::regclass AS sequence, seqincrement, seqmin, seqmax,
+            seqcycle, typtype = 'd' AS is_domain, EXISTS (SELECT FROM pg_constraint
+                WHERE contypid = atttypid AND NOT convalidated) AS has_unchecked_domain,
             has_sequence_privilege(seqrelid, 'SELECT') AS visible,
             (SELECT count(*) > 1 FROM pg_depend JOIN pg_attrdef o ON o.oid = objid
                 JOIN pg_class c ON c.oid = o.adrelid WHERE classid = 'pg_attrdef'::regclass
@@ -71,7 +75,7 @@ def _columns(
         WHERE attrelid = {table.oid} AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
     ):
         name, default = row["attname"], row["default"]
-        column, next_id, identity = table.columns[name], None, ""
+        column, next_id, sequence, native_only = table.columns[name], None, "", []
         if column.generated:
             parts.append((f"the expression that generates `{name}`", None))
             default = None
@@ -85,19 +89,39 @@ def _columns(
                 parts.append((f"the position of {row['sequence']}, which is not readable", None))
             if row["shared"]:
                 parts.append((f"that `{name}` shares {row['sequence']} with other columns", None))
-            when = "ALWAYS" if column.always_identity else "BY DEFAULT"
-            identity = f"GENERATED {when} AS IDENTITY (INCREMENT {step})"
+            sequence = _sequence_options(row, column.type, next_id)
+            if step != 1 or row["seqcycle"] or row["seqmax"] not in _HIGHEST.values():
+                native_only.append(f"the step, bounds or cycle of the sequence of `{name}`")
         pg = column.type
+        if row["is_domain"]:
+            native_only.append(f"the checks, NOT NULL and default of the domain {pg.sql}")
+        if row["has_unchecked_domain"]:
+            parts.append((f"the NOT VALID checks of the domain {pg.sql}", None))
+        padded = f"SELECT FROM {table.sql} WHERE scale({quoted(name)}) > min_scale({quoted(name)})"
+        if pg.base_sql == "numeric" and column.readable and session.value(f"EXISTS ({padded})"):
+            parts.append((f"how many trailing zeros each value of `{name}` has", None))
         length = pg.modifier - 4 if pg.name in ("varchar", "bpchar") and pg.modifier > 0 else None
-        types = [] if pg.plain or (length and not pg.checks) else _types(session, row["atttypid"])
-        native = NativeColumn(pg, types, row["collation"], identity)
-        yield (
-            name,
-            ColumnDefinition(column.nullable, length, default, row["comment"], next_id, native),
+        types = (
+            []
+            if pg.plain or (length and not pg.checks)
+            else type_statements(session, row["atttypid"])
         )
+        native = NativeColumn(pg, types, row["collation"], sequence, column.always_identity)
+        own = (column.nullable, length, default, row["comment"], next_id)
+        yield name, ColumnDefinition(*own, native, native_only)
 
 
-def _types(session: Session, oid: int) -> list[str]:
+def _sequence_options(sequence: Json, column: PgType, next_id: int) -> str:
+    """An identity's bounds must lie within its column's type."""
+    highest = _HIGHEST.get(column.name or "", _HIGHEST["int8"])
+    low, high = max(sequence["seqmin"], -highest - 1), min(sequence["seqmax"], highest)
+    start, cycle = min(max(next_id, low), high), " CYCLE" * sequence["seqcycle"]
+    return (
+        f"INCREMENT {sequence['seqincrement']} MINVALUE {low} MAXVALUE {high} START {start}{cycle}"
+    )
+
+
+def type_statements(session: Session, oid: int) -> list[str]:
     """Return the statements that make a type of the user's, after those of its parts."""
     found = session.rows(
         f"""SELECT format('CREATE SCHEMA IF NOT EXISTS %s', typnamespace::regnamespace) AS schema,
@@ -105,7 +129,9 @@ def _types(session: Session, oid: int) -> list[str]:
                 (SELECT string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder)
                     FROM pg_enum WHERE enumtypid = t.oid))
             WHEN 'd' THEN concat_ws(' ', 'CREATE DOMAIN', t.oid::regtype, 'AS',
-                format_type(typbasetype, typtypmod), 'DEFAULT ' || pg_get_expr(typdefaultbin, 0),
+                format_type(typbasetype, typtypmod), 'COLLATE ' || nullif(typcollation,
+                    (SELECT typcollation FROM pg_type WHERE oid = t.typbasetype))::regcollation,
+                'DEFAULT ' || pg_get_expr(typdefaultbin, 0),
                 CASE WHEN typnotnull THEN 'NOT NULL' END,
                 (SELECT string_agg(pg_get_constraintdef(oid), ' ') FROM pg_constraint
                     WHERE contypid = t.oid AND contype = 'c' AND convalidated))
@@ -119,7 +145,9 @@ def _types(session: Session, oid: int) -> list[str]:
     )
     if not found:
         return []
-    earlier = [text for part in found[0]["parts"] if part for text in _types(session, part)]
+    earlier = [
+        text for part in found[0]["parts"] if part for text in type_statements(session, part)
+    ]
     return [*earlier, *((found[0]["schema"], found[0]["create"]) if found[0]["create"] else ())]
 
 
@@ -171,6 +199,8 @@ def _foreign_keys(
 
 
 def _other_parts(session: Session, table: Relation) -> Iterator[tuple[str, str | None]]:
+    if session.value(f"SELECT relrowsecurity FROM pg_class WHERE oid = {table.oid}"):
+        yield "its row security", None
     if table.kind == "p":
         yield "its partitions, and their own keys and indexes", None
     elif not table.enforced:

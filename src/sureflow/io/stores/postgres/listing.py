@@ -11,7 +11,7 @@ def tables(session: Session, schema: str | None) -> list[str]:
     """A partition is left out, since its rows are read with its parent."""
     found = session.rows(
         f"SELECT relname FROM pg_class o WHERE relnamespace = {_namespace(schema)}"
-        " AND relkind IN ('r', 'p') AND NOT relispartition AND relname !~ '^_sureflow'"
+        " AND relkind IN ('r', 'p') AND NOT relispartition AND relname !~ '^_sureflow_'"
         " AND NOT EXISTS (SELECT FROM pg_depend WHERE objid = o.oid AND deptype = 'e') ORDER BY 1"
     )
     return [row["relname"] for row in found]
@@ -32,7 +32,8 @@ def other_objects(session: Session, schema: str | None) -> list[str]:
         f"""SELECT pg_describe_object(catalog::regclass, oid, 0) AS what FROM (
             SELECT 'pg_class' AS catalog, oid FROM pg_class o WHERE relnamespace = {own} AND (
                 relkind IN ('v', 'm', 'f') OR relkind = 'S' AND NOT EXISTS (SELECT FROM pg_depend
-                    WHERE refobjid = o.oid AND classid = 'pg_attrdef'::regclass))
+                    JOIN pg_attrdef d ON d.oid = objid AND classid = 'pg_attrdef'::regclass
+                    WHERE refobjid = o.oid AND pg_get_expr(adbin, adrelid) ~ '^nextval[(]'))
             UNION ALL SELECT 'pg_proc', oid FROM pg_proc WHERE pronamespace = {own}
             UNION ALL SELECT 'pg_extension', oid FROM pg_extension WHERE extnamespace = {own}
             UNION ALL SELECT 'pg_statistic_ext', oid FROM pg_statistic_ext

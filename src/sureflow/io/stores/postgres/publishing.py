@@ -138,11 +138,6 @@ class Transaction(SqlTransaction[Session, Destination]):
             self.session.run(f"ANALYZE {staged} ({quoted_list(key)})")
         return nullcontext(f"(SELECT {destination.typed_columns()} FROM {staged})")
 
-    def written_columns(self, destination: Destination) -> Sequence[str]:
-        """A generated column is left to the server, and verification compares what it made."""
-        generated = [name for name, column in destination.present.items() if column.generated]
-        return [name for name in destination.table.schema.names if name not in generated]
-
     def updated_columns(self, destination: Destination) -> Sequence[str]:
         """An identity can't be updated. A row that would change one was refused when staged."""
         fixed = [name for name, column in destination.present.items() if column.always_identity]
@@ -212,18 +207,22 @@ class Transaction(SqlTransaction[Session, Destination]):
 
     def _advance_sequences(self, destination: Destination, table: Relation) -> None:
         """Move sequences past the loaded ids and, in a copy, to where the source's are."""
-        session, definition = self.session, destination.table.definition
+        session = self.session
         for row in session.rows(
             "SELECT attname, seqrelid::regclass AS sequence, seqincrement AS step, seqmin, seqmax"
             f" FROM pg_attribute a JOIN pg_sequence ON seqrelid IN ({SEQUENCES_OF_COLUMN})"
             f" WHERE attrelid = {table.oid} AND attnum > 0"
         ):
             column, step = destination.present.get(row["attname"]), row["step"]
-            if not (column and column.type.name in ("int2", "int4", "int8", "numeric")):
+            if column is None:
                 continue
             extreme, past = ("max", ">=") if step > 0 else ("min", "<=")
-            next_id = definition.columns[column.name].next_id if definition else None
-            name, within = quoted(column.name), f"BETWEEN {row['seqmin']} AND {row['seqmax']}"
+            next_id = destination.next_id(column.name)
+            is_number = column.type.name in ("int2", "int4", "int8", "numeric")
+            if not is_number and next_id is None:
+                continue
+            name = quoted(column.name) if is_number else "NULL::int8"
+            within = f"BETWEEN {row['seqmin']} AND {row['seqmax']}"
             session.run(
                 f"SELECT setval({literal(row['sequence'])}, last) FROM {row['sequence']},"
                 f" (SELECT {extreme}(id)::int8 AS last FROM (SELECT {extreme}({name})"

@@ -34,6 +34,8 @@ from sureflow.plan import types as t
 from sureflow.plan.arrow import arrow_schema
 from sureflow.plan.types import Field, Schema
 
+_ON_INSERT = 4
+"""A bit of `pg_trigger.tgtype`."""
 _USUAL_SCALE = 18
 """For a `numeric` that declares none, when what is written to it has none either."""
 
@@ -114,6 +116,12 @@ class PostgresStore(SqlStore[Session, Relation]):
         own = catalog.with_heirs(str(table.oid))
         keys = f"SELECT confrelid FROM pg_constraint WHERE conrelid IN ({own})"
         return catalog.names_of(session, keys)
+
+    def has_insert_trigger(self, session: Session, table: Relation) -> bool:
+        """A deferred trigger is for the whole load, and can't judge a part of it."""
+        own = f"tgrelid IN ({catalog.with_heirs(str(table.oid))}) AND tgtype & {_ON_INSERT} > 0"
+        triggers = f"SELECT FROM pg_trigger WHERE {own} AND NOT (tgisinternal OR tgdeferrable)"
+        return bool(session.value(f"EXISTS ({triggers})"))
 
     def containers(self, session: Session, table: Relation) -> list[TableName]:
         return catalog.names_of(

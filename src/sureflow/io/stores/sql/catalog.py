@@ -18,6 +18,10 @@ class SqlColumn:
     filterable: bool
     """Whether it can be compared with a literal integer, or with literal text."""
 
+    @property
+    def is_generated(self) -> bool:
+        return False
+
 
 C = TypeVar("C", bound=SqlColumn, covariant=True)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from sureflow.engines.protocol import Dataset
 from sureflow.io.protocol import RECORD, Staging, TableName, TargetTable
-from sureflow.io.stores.sql.catalog import Constraint
+from sureflow.io.stores.sql.catalog import Constraint, TableInfo
 from sureflow.io.stores.sql.publish import Destination
 from sureflow.io.stores.sql.store import INCOMING, SqlSession, SqlStore
 
@@ -20,13 +20,20 @@ class Check:
     reason: str
     across_partitions: bool = False
     staged_parent: Dataset | None = None
-    """The keys that `query` reads as `STAGED_PARENT`."""
+    """The rows whose `parent_key` the query reads as `STAGED_PARENT`."""
+    parent_key: Sequence[str] = ()
     is_trial: bool = False
     """Whether `query` is an INSERT that is undone, and that raises for the rows that fail."""
+    has_own_parents: bool = False
+    """Whether a trial's rows refer to each other, so that a part of them may lack its parents."""
+    indexed: str = ""
+    """The columns of `query`, if it is a SELECT whose rows are tried in an index of their own."""
 
 
 class CheckBuilder:
     """A constraint on unwritten columns, or between loaded tables, is left to publishing."""
+
+    trial_insert = "INSERT INTO {table} ({columns}) {rows}"
 
     def __init__(self, store: SqlStore[Any, Any], destination: Destination[Any]) -> None:
         self.store, self.sql, self.destination = store, store.sql, destination
@@ -50,6 +57,37 @@ class CheckBuilder:
             elif each.operators or not (is_checked and set(self.key) <= set(each.columns)):
                 yield from self.conflicts(each)
                 yield Check(self._repeats(each), each.text)
+        if (
+            load.has_dead_letter_table
+            and destination.existing
+            and not (load.together or loaded[1:])
+        ):
+            yield from self._trial(session, destination.existing)
+
+    def _trial(self, session: SqlSession, table: TableInfo[Any]) -> Iterator[Check]:
+        """Only an insert tells what a trigger, a policy or a generated column makes of a row.
+
+        A trigger may look at other rows, so it is not asked while there are some that will go.
+        """
+        name, written = self.sql.qualified(table.name), self.destination.table.schema.names
+        has_trigger = self.store.has_insert_trigger(session, table)
+        if not (has_trigger or self.needs_trial()) or not set(written) <= set(table.columns):
+            return
+        if has_trigger and self.mode == "replace" and session.rows(f"SELECT 1 FROM {name} LIMIT 1"):
+            return
+        columns = self.sql.quoted_list(n for n in written if not table.columns[n].is_generated)
+        is_new = "TRUE"
+        if self.mode != "replace" and self.key:
+            same = self.sql.same_key("old", "new", self.key)
+            is_new = f"NOT EXISTS (SELECT 1 FROM {name} AS old WHERE {same})"
+        rows = f"SELECT {columns} FROM {INCOMING} AS new WHERE {is_new}"
+        insert = self.trial_insert.format(table=name, columns=columns, rows=rows)
+        has_own_parents = table.name in self.store.parents(session, table)
+        yield Check(insert, "its insert fails", is_trial=True, has_own_parents=has_own_parents)
+
+    def needs_trial(self) -> bool:
+        """Whether something other than a trigger may refuse a row in ways that no query tells."""
+        return False
 
     def _constraints(self, session: SqlSession) -> list[Constraint]:
         """A copy's new table will have its source's foreign keys."""
@@ -115,9 +153,11 @@ class CheckBuilder:
             return
         alike = (n for n in load.together if n.name.lower() == parent.name.lower())
         together = (n for n in alike if store.identity(session, n) == name)
+        # A database's own rows seldom break their keys, so a copy is spared the check.
+        is_left_to_publishing = self.destination.table.definition and not load.has_dead_letter_table
         if (given := next(together, None)) is None:
             yield Check(self._orphans(key, table), key.text)
-        elif (staging := load.together[given]) and load.has_dead_letter_table:
+        elif (staging := load.together[given]) and not is_left_to_publishing:
             target = next(each for each in staging.load.tables if each.name == given)
             if set(key.parent_columns) <= set(target.schema.names):
                 columns = self.sql.quoted_list(key.parent_columns)
@@ -125,7 +165,8 @@ class CheckBuilder:
                 future = f"SELECT {columns} FROM {staged}"
                 if staging.load.mode != "replace" and store.describe(session, parent):
                     future += f" UNION ALL SELECT {columns} FROM {table}"
-                yield Check(self._orphans(key, f"({future})"), key.text, staged_parent=rows)
+                query = self._orphans(key, f"({future})")
+                yield Check(query, key.text, staged_parent=rows, parent_key=key.parent_columns)
 
     def staged_rows(self, staging: Staging, table: TargetTable) -> tuple[str, Dataset | None]:
         """Return a FROM item for another load's rows, and those rows if they must be sent."""

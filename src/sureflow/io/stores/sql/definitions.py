@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import count
 from typing import Any, Generic
 
 from sureflow.io.metadata.definitions import ColumnDefinition, ForeignKey, Index, not_carried
@@ -9,7 +10,12 @@ from sureflow.io.protocol import Staging, TableName, TargetTable
 from sureflow.io.stores.sql.store import S, SqlStore
 from sureflow.plan import types as t
 
-_CAST = re.compile(r"""::[\w ."]+(\([\d,]+\))?$""")
+# Brackets around it all, or a cast that can't change its constant.
+_WRAPPED = re.compile(
+    r"""\((.*)\)|(NULL)::.*|('(?:[^']|'')*'|\(-?\d+\))::[\w ."]+"""
+    r"|(\(-?[\d.]+\))::(?:numeric|real|double precision)",
+    re.DOTALL,
+)
 _NOW = re.compile(r"(now|current_timestamp|transaction_timestamp)(\(\d?\))?", re.IGNORECASE)
 _TODAY = re.compile(r"(current_date|curdate|today)(\(\))?", re.IGNORECASE)
 _TRUTH = {"true": "TRUE", "t": "TRUE", "1": "TRUE", "false": "FALSE", "f": "FALSE", "0": "FALSE"}
@@ -24,7 +30,10 @@ _CONSTANTS: dict[t.Type, str] = {
 class TableBuilder(Generic[S]):
     """Standard SQL, with all constraints in the CREATE TABLE. What is left out is noted."""
 
-    now = "CURRENT_TIMESTAMP"
+    now = instant = "CURRENT_TIMESTAMP"
+    """The present, as the default of a timestamp and of an instant."""
+    used_names = ""
+    """A query for each `name` that a new index or sequence can't have."""
 
     def __init__(
         self,
@@ -48,6 +57,9 @@ class TableBuilder(Generic[S]):
             if not index.unique:
                 self.add_index(index)
         self.add_comments()
+        limited = ((n, c.max_length) for n, c in self.definition.columns.items() if c.max_length)
+        if others := [f"`{name}`" for name, length in limited if length != self.length(name)]:
+            self.leave_out(f"the greatest length of {', '.join(others)}")
         for what, _ in self.definition.native_parts:
             self.leave_out(what)
 
@@ -65,6 +77,10 @@ class TableBuilder(Generic[S]):
     def column_type(self, field: t.Field, column: ColumnDefinition) -> str:
         return self.store.sql_type(field.type)
 
+    def length(self, name: str) -> int | None:
+        """Return the most characters that a text column takes."""
+        return None
+
     def numbering(self, field: t.Field, column: ColumnDefinition) -> str | None:
         """Return the clause that makes a column number new rows."""
         if column.next_id is not None:
@@ -74,8 +90,8 @@ class TableBuilder(Generic[S]):
     def default(self, field: t.Field, column: ColumnDefinition) -> str | None:
         """Return the default if it is a constant or the time, which mean the same everywhere."""
         text = column.default or "NULL"
-        while (bare := _CAST.sub("", re.sub(r"^\((.*)\)$", r"\1", text))) != text:
-            text = bare
+        while wrapped := _WRAPPED.fullmatch(text):
+            text = wrapped[wrapped.lastindex or 1]
         if text.upper() == "NULL":
             return None
         found = self._spelled(text, field.type)
@@ -108,9 +124,14 @@ class TableBuilder(Generic[S]):
     def add_index(self, index: Index) -> None:
         """An index is named anew, since the source's name may be unique only in its table."""
         if self.can_index(index):
-            name = self.sql.quoted("_".join([self.name.name, *index.columns, "idx"]))
+            name = self.sql.quoted(self.free_name(*index.columns, "idx"))
             columns = self.sql.quoted_list(index.columns)
-            self.session.run(f"CREATE INDEX IF NOT EXISTS {name} ON {self.quoted_name} ({columns})")
+            self.session.run(f"CREATE INDEX {name} ON {self.quoted_name} ({columns})")
+
+    def free_name(self, *words: str) -> str:
+        used = {row["name"].lower() for row in self.session.rows(self.used_names)}
+        names = ("_".join([self.name.name, *words]) + str(n or "") for n in count())
+        return next(name for name in names if name.lower() not in used)
 
     def add_comments(self) -> None:
         for what, text in self.comments():
@@ -138,5 +159,5 @@ class TableBuilder(Generic[S]):
             fits = type_ in _CONSTANTS and re.fullmatch(_CONSTANTS[type_], value)
             return self.text(value) if fits else None
         if isinstance(type_, t.Timestamp) and _NOW.fullmatch(default):
-            return self.now
+            return self.instant if type_ == t.TIMESTAMPTZ else self.now
         return "(CURRENT_DATE)" if type_ == t.DATE and _TODAY.fullmatch(default) else None

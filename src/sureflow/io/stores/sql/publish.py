@@ -29,6 +29,11 @@ class Destination(Generic[T]):
     """As the store resolved it."""
     existing: T | None
 
+    def next_id(self, name: str) -> int | None:
+        """In a copy, the number that the source would give to the next row."""
+        column = self.table.definition and self.table.definition.columns.get(name)
+        return column.next_id if column else None
+
     def merges_texts(self, name: str) -> bool:
         """Whether the column takes different texts for equal, as one that ignores case does."""
         return any(mark.merges_texts for mark in marks_in(self.table.schema[name].type))
@@ -143,7 +148,10 @@ class SqlTransaction(PublishTransaction, Generic[S, D]):
         return self._restaged.get(table.name) or destination.staging.rows(table)
 
     def written_columns(self, destination: D) -> Sequence[str]:
-        return destination.table.schema.names
+        """A generated column is left to the database, and verification compares what it made."""
+        stored = destination.existing.columns if destination.existing else {}
+        generated = [name for name, column in stored.items() if column.is_generated]
+        return [name for name in destination.table.schema.names if name not in generated]
 
     def updated_columns(self, destination: D) -> Sequence[str]:
         return self.written_columns(destination)

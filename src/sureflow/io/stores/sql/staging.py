@@ -1,19 +1,23 @@
 """Staging for a SQL store: partitions are local files, and one transaction moves them in."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from typing import Any
+
+import pyarrow as pa
 
 from sureflow.engines.protocol import Dataset
 from sureflow.io.fs.staged_files import StagedFiles
 from sureflow.io.metadata.dead_letters import DEAD_LETTERS
-from sureflow.io.protocol import RECORD, Load, Staging, TableName
+from sureflow.io.protocol import RECORD, Load, RefusedError, Staging, TableName
 from sureflow.io.rows.spool import WithoutRecords
-from sureflow.io.stores.sql.constraints import STAGED_PARENT, CheckBuilder
+from sureflow.io.stores.sql.constraints import STAGED_PARENT, Check, CheckBuilder
 from sureflow.io.stores.sql.limits import Limit
 from sureflow.io.stores.sql.publish import Destination, SqlTransaction
-from sureflow.io.stores.sql.store import SqlStore
-from sureflow.plan.types import Field
+from sureflow.io.stores.sql.store import INCOMING, SqlSession, SqlStore
+from sureflow.plan.types import Field, Schema
 
 
 class SqlStaging(StagedFiles):
@@ -22,7 +26,7 @@ class SqlStaging(StagedFiles):
 
     def __init__(self, store: SqlStore[Any, Any], load: Load) -> None:
         super().__init__(load, load.work / "staging")
-        self.store = store
+        self.store, self._mutex = store, threading.Lock()
         with store.transaction(f"stage `{load.flow}`") as session:
             names = [store.resolve(session, table.name) for table in load.tables]
             self.destinations = [
@@ -55,18 +59,31 @@ class SqlStaging(StagedFiles):
                 failed = batch[RECORD].filter(test(batch[column])).to_pylist()
                 reasons |= dict.fromkeys(failed, f"`{name}` refuses it: `{column}` {why}")
         rows = {name: WithoutRecords(found, dict(reasons)) for name, found in rows.items()}
-        with self.store.transaction(f"check the rows of `{self.load.flow}`") as session:
+        # Trial inserts of two partitions would wait for each other's locks.
+        alone = self._mutex if any(check.is_trial for _, check in self._checks) else nullcontext()
+        with alone, self.store.transaction(f"check the rows of `{self.load.flow}`") as session:
             for name, check in self._checks:
-                if check.staged_parent:
-                    with self.store.incoming(session, check.staged_parent) as parent:
-                        copy = f"{STAGED_PARENT} AS SELECT * FROM {parent}"
-                        session.run(f"CREATE TEMPORARY TABLE {copy}")
-                with self.store.incoming(session, rows[name]):
-                    failed = (row[RECORD] for row in session.rows(check.query))
-                    reasons |= dict.fromkeys(failed, f"`{name}` refuses it: {check.reason}")
+                if parent := check.staged_parent:
+                    keys = _Columns(parent, parent.schema.select(check.parent_key))
+                    with self.store.incoming(session, keys) as sent:
+                        self.keep_parent(
+                            session, sent, self.store.sql.quoted_list(check.parent_key)
+                        )
+                found = WithoutRecords(rows[name], dict(reasons)) if check.is_trial else rows[name]
+                if check.has_own_parents:
+                    self.suspend_foreign_keys(session)
+                with self.store.incoming(session, found):
+                    for record, why in _failures(session, check):
+                        reasons.setdefault(record, f"`{name}` refuses it: {why}")
                 if check.staged_parent:
                     session.run(f"DROP TABLE {STAGED_PARENT}")
         return reasons
+
+    def suspend_foreign_keys(self, session: Any) -> None:
+        """Stop a session that checks rows from enforcing foreign keys, if it does."""
+
+    def keep_parent(self, session: Any, rows: str, columns: str) -> None:
+        session.run(f"CREATE TEMPORARY TABLE {STAGED_PARENT} AS SELECT {columns} FROM {rows}")
 
     def prepare_schema(self) -> None:
         if not self.store.capabilities.transactional_ddl:
@@ -80,3 +97,31 @@ class SqlStaging(StagedFiles):
         more = [d for other in others if isinstance(other, SqlStaging) for d in other.destinations]
         with self.store.transaction(f"publish `{self.load.flow}`") as session:
             yield self.transaction_type(self.store, session, [*self.destinations, *more])
+
+
+@dataclass(frozen=True)
+class _Columns:
+    rows: Dataset
+    schema: Schema
+
+    def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        return self.rows.batches(columns)
+
+
+def _failures(session: SqlSession, check: Check) -> Iterator[tuple[int, str]]:
+    """A trial that fails is run on halves until one record is left."""
+    if not check.is_trial:
+        yield from ((row[RECORD], check.reason) for row in session.rows(check.query))
+        return
+    spans = [(0, int(session.value(f"SELECT coalesce(max({RECORD}), 0) FROM {INCOMING}")))]
+    session.run("SAVEPOINT trial")
+    while spans:
+        low, high = spans.pop()
+        try:
+            session.run(f"{check.query} AND {RECORD} BETWEEN {low} AND {high}")
+        except RefusedError as error:
+            if low == high:
+                yield low, f"{check.reason}: {error.diagnostic.cause}"
+            else:
+                spans += [(low, (low + high) // 2), ((low + high) // 2 + 1, high)]
+        session.run("ROLLBACK TO trial")

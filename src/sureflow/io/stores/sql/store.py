@@ -156,6 +156,10 @@ class SqlStore(protocol.TargetStore, Generic[S, T]):
         """Return the tables that this one has foreign keys to."""
         return [each.parent for each in self.constraints(session, table) if each.parent]
 
+    def has_insert_trigger(self, session: S, table: T) -> bool:
+        """Whether there is a trigger that may refuse a row, and whose work a rollback undoes."""
+        return False
+
     def containers(self, session: S, table: T) -> list[TableName]:
         """Return the tables whose rows include this one's, as those of a partitioned table do."""
         return []

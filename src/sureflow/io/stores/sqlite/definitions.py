@@ -15,6 +15,11 @@ from sureflow.io.stores.sqlite.session import Session
 from sureflow.plan import types as t
 
 _LENGTH = re.compile(r".*CHAR.*\(\s*([1-9]\d{0,6})\s*\)")
+_CLAUSES = re.compile(r"\bINITIALLY\s+DEFERRED\b|\bON\s+CONFLICT\b")
+_TIMES = (
+    ("the offsets of `{}`, whose instants are given in UTC", "{0} GLOB '*:*[+-]*[1-9]*'"),
+    ("the ISO spelling of the times in `{}`", "{0} GLOB '????-??-??T*'"),
+)
 
 
 def read_definition(database: sqlite3.Connection, table: Relation) -> TableDefinition:
@@ -35,6 +40,9 @@ def read_definition(database: sqlite3.Connection, table: Relation) -> TableDefin
     parts: list[tuple[str, str | None]] = [
         (each.text, None) for each in catalog.constraints(database, table) if each.kind == "check"
     ]
+    listing = "SELECT sql FROM sqlite_master WHERE type = 'table' AND name = ? COLLATE NOCASE"
+    for (sql,) in database.execute(listing, [name]):
+        parts += ((f"its {clause} clauses", None) for clause in {*_CLAUSES.findall(sql.upper())})
     columns = {}
     for own, default, _, generated in found:
         declared = _LENGTH.fullmatch(table.columns[own].declaration)
@@ -43,21 +51,32 @@ def read_definition(database: sqlite3.Connection, table: Relation) -> TableDefin
         next_id = _next_id(database, name, own) if is_rowid and own in primary else None
         nullable, mark = table.columns[own].nullable, catalog.mark(database, table.name, own)
         columns[own] = ColumnDefinition(nullable, length, default, None, next_id, mark)
+        if re.search("DATE|TIME", table.columns[own].declaration):
+            seen = (what for what, test in _TIMES if has_row(test.format(quoted(own))))
+            parts += ((what.format(own), None) for what in seen)
         if generated:
             parts.append((f"the expression that generates `{own}`", None))
     if primary and has_row(" OR ".join(f"{quoted(own)} IS NULL" for own in primary)):
         primary = ()
     indexes = []
     for index, is_unique, origin, is_partial in listed:
-        rows = database.execute("SELECT name FROM pragma_index_info(?) ORDER BY seqno", [index])
-        items = tuple(item for (item,) in rows)
+        listing = 'SELECT name, upper(coll), "desc" FROM pragma_index_xinfo(?) WHERE key'
+        rows = database.execute(listing, [index]).fetchall()
+        items = tuple(item for item, _, _ in rows)
         if is_partial or None in items:
             parts.append((f"index {index}", None))
-        elif origin != "pk" or not primary:
+            continue
+        if any(down or collation != _collation(columns[own]) for own, collation, down in rows):
+            parts.append((f"the order or the collation of index {index}", None))
+        if origin != "pk" or not primary:
             indexes.append(Index(index, items, bool(is_unique)))
     keys = list(_foreign_keys(database, name))
     resolved = TableName(name.lower())
     return TableDefinition(resolved, "sqlite", columns, primary, indexes, keys, None, parts)
+
+
+def _collation(column: ColumnDefinition) -> str:
+    return str(column.native.name).rpartition(" ")[2].upper() if column.native else "BINARY"
 
 
 def _next_id(database: sqlite3.Connection, table: str, column: str) -> int:
@@ -80,12 +99,8 @@ def _foreign_keys(database: sqlite3.Connection, table: str) -> Iterator[ForeignK
 
 
 class SQLiteTableBuilder(TableBuilder[Session]):
-    def create(self) -> None:
-        self._last_id: int | None = None
-        super().create()
-        if self._last_id is not None:
-            name = self.text(self.name.name)
-            self.session.run(f"INSERT INTO sqlite_sequence VALUES ({name}, {self._last_id})")
+    instant = "(strftime('%Y-%m-%d %H:%M:%f+00:00', 'now'))"
+    used_names = "SELECT name FROM sqlite_master"
 
     def column_type(self, field: t.Field, column: ColumnDefinition) -> str:
         """From SQLite, text keeps its collation if that is a built-in one."""
@@ -98,7 +113,7 @@ class SQLiteTableBuilder(TableBuilder[Session]):
         """An INTEGER primary key numbers new rows by itself, and AUTOINCREMENT keeps a position."""
         if column.next_id is None or (self.primary_key, field.type) != ((field.name,), t.INT64):
             return super().numbering(field, column)
-        self.primary_key, self._last_id = (), column.next_id - 1
+        self.primary_key = ()
         return "PRIMARY KEY AUTOINCREMENT"
 
     def add_comments(self) -> None:

@@ -16,6 +16,7 @@ from sureflow.errors import SchemaError
 from sureflow.io.fs.atomic_files import file_errors, take_lock
 from sureflow.io.protocol import Load, Reader, RefusedError, Staging, TableName
 from sureflow.io.stores.sql.catalog import Constraint
+from sureflow.io.stores.sql.constraints import STAGED_PARENT
 from sureflow.io.stores.sql.limits import Limit
 from sureflow.io.stores.sql.publish import Destination, SqlTransaction
 from sureflow.io.stores.sql.staging import SqlStaging
@@ -87,6 +88,10 @@ class SQLiteStore(SqlStore[Session, Relation]):
 
     def constraints(self, session: Session, table: Relation) -> list[Constraint]:
         return list(catalog.constraints(session.database, table))
+
+    def has_insert_trigger(self, session: Session, table: Relation) -> bool:
+        own = f"tbl_name = {self.sql.literal(table.name.name)} COLLATE NOCASE"
+        return bool(session.rows(f"SELECT 1 FROM sqlite_master WHERE type = 'trigger' AND {own}"))
 
     def existing(self, table: TableName, written: Schema | None = None) -> Schema | None:
         if not self.exists():
@@ -174,6 +179,16 @@ class _Transaction(SqlTransaction[Session, Destination[Relation]]):
         """If the key has no index, SQLite builds one for a join, but not for NOT EXISTS."""
         return f"LEFT JOIN {table} AS old ON {match} WHERE old.{quoted(key[0])} IS NULL"
 
+    def move_in(self, destination: Destination[Relation]) -> None:
+        """In a copy, AUTOINCREMENT goes on from where the source is."""
+        super().move_in(destination)
+        positions = [*filter(None, map(destination.next_id, destination.table.schema.names))]
+        if positions and self.store.describe(self.session, TableName("sqlite_sequence")):
+            self.session.run(
+                f"UPDATE sqlite_sequence SET seq = max(seq, {max(positions) - 1})"
+                f" WHERE name = {self.sql.literal(destination.name.name)} COLLATE NOCASE"
+            )
+
     def finish(self) -> None:
         """SQLite does not enforce foreign keys here, so a load may only not add to the orphans."""
         for child, parent, _, _ in self._orphans() - self._orphans_before:
@@ -201,6 +216,10 @@ class _Staging(SqlStaging):
     def limits(self, destination: Destination[Relation], field: Field) -> Iterator[Limit]:
         stored = destination.existing.columns if destination.existing else {}
         return writing.limits(field.type, stored.get(field.name))
+
+    def keep_parent(self, session: Session, rows: str, columns: str) -> None:
+        super().keep_parent(session, rows, columns)
+        session.run(f"CREATE INDEX {STAGED_PARENT}_key ON {STAGED_PARENT} ({columns})")
 
     @contextmanager
     def publishing(self, *others: Staging) -> Iterator[SqlTransaction[Any, Any]]:

@@ -1,0 +1,243 @@
+"""What a copy does not carry is refused, or listed in its report."""
+
+import json
+import sqlite3
+import uuid
+from contextlib import closing
+from pathlib import Path
+
+import duckdb
+import pytest
+from typer.testing import CliRunner
+
+import sureflow as sf
+from sureflow.cli.app import app
+from sureflow.errors import SureflowError
+
+
+class File:
+    def __init__(self, kind):
+        self.kind, self.path = kind, f"{uuid.uuid4().hex}.db"
+        self.url = f"{kind}:{self.path}"
+
+    def run(self, script):
+        connect = duckdb.connect if self.kind == "duckdb" else sqlite3.connect
+        with closing(connect(self.path)) as connection:
+            *_, rows = (connection.execute(each).fetchall() for each in script.split("; "))
+            connection.commit()
+        return rows
+
+
+@pytest.fixture
+def database(request, tmp_path, monkeypatch):
+    """Makes a database of a kind, and runs a script in it."""
+    monkeypatch.chdir(tmp_path)
+
+    def make(kind, script=None):
+        is_file = kind in ("duckdb", "sqlite")
+        made = File(kind) if is_file else request.getfixturevalue(f"{kind}_server").new_database()
+        if script:
+            made.run(script)
+        return made
+
+    return make
+
+
+def left_behind(source, target, **options):
+    return "\n".join(sf.copy(source.url, target.url, **options)["notes"])
+
+
+def test_names_with_a_dot_or_our_prefix_stay_where_they_are(database):
+    source = database("postgres", 'CREATE TABLE "q.r" (a int); CREATE TABLE _sureflowers (a int)')
+    sf.copy(source.url, (target := database("postgres")).url)
+    tables = "SELECT tablename FROM pg_tables WHERE schemaname = 'public' ORDER BY 1"
+    assert target.run(tables) == source.run(tables)
+
+
+@pytest.mark.parametrize(
+    ("script", "exclude", "says"),
+    [
+        (
+            'CREATE SCHEMA "a.b"; CREATE TABLE "a.b".t (); CREATE SCHEMA a; CREATE TABLE a."b.u" (n int)',
+            (),
+            "schema `a.b`",
+        ),
+        ('CREATE TABLE "Foo" (n int); CREATE TABLE foo (n int)', (), "only in case"),
+        ('CREATE TABLE "Foo" (n int); CREATE TABLE foo (n int)', "foo", "only in case"),
+    ],
+)
+def test_a_name_that_could_mean_another_table_is_refused(database, script, exclude, says):
+    with pytest.raises(SureflowError, match=says):
+        sf.copy(database("postgres", script).url, database("postgres").url, exclude=exclude)
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "script", "listed"),
+    [
+        (
+            "postgres",
+            "sqlite",
+            """CREATE SCHEMA v; CREATE VIEW v.w AS SELECT 1; CREATE SEQUENCE s INCREMENT 10;
+            CREATE SEQUENCE no; CREATE DOMAIN age AS int NOT NULL CHECK (VALUE > 0);
+            CREATE TABLE t (id int PRIMARY KEY DEFAULT nextval('s'), a age, c varchar(3), n numeric,
+                no text DEFAULT 'I' || nextval('no'), d timestamp DEFAULT now()::date);
+            INSERT INTO t (a, n) VALUES (1, 1.50); ALTER TABLE t ENABLE ROW LEVEL SECURITY""",
+            [
+                *(
+                    "view v.w",
+                    "sequence no",
+                    "domain public.age",
+                    "length of `c`",
+                    "zeros each value of `n`",
+                ),
+                *("default of `d`", "step, bounds or cycle", "row security"),
+            ],
+        ),
+        (
+            "sqlite",
+            "sqlite",
+            "CREATE TABLE t (id INTEGER PRIMARY KEY, e TEXT, z TIMESTAMP, d DATETIME,"
+            " up INT REFERENCES t DEFERRABLE INITIALLY DEFERRED);"
+            " CREATE UNIQUE INDEX u ON t (e COLLATE NOCASE);"
+            " INSERT INTO t (z, d) VALUES ('2026-01-01 10:00:00+02:00', '2026-01-01T10:00')",
+            ["collation of index u", "DEFERRED", "offsets of `z`", "spelling of the times in `d`"],
+        ),
+        (
+            "duckdb",
+            "duckdb",
+            "CREATE SCHEMA v; CREATE VIEW v.w AS SELECT 1; CREATE SEQUENCE s;"
+            " CREATE TABLE t (e ENUM ('a'), c TEXT COLLATE nocase)",
+            ["view v.w", "sequence s", "ENUM of `e`", "nocase of `c`"],
+        ),
+        (
+            "mariadb",
+            "mariadb",
+            "CREATE TABLE t (a int, h int INVISIBLE, KEY down (a DESC))",
+            ["`h` is invisible", "order of index down"],
+        ),
+    ],
+    ids=["postgres", "sqlite", "duckdb", "mariadb"],
+)
+def test_the_report_lists_what_is_lost(database, source, target, script, listed):
+    notes = left_behind(database(source, script), database(target))
+    assert [each for each in listed if each not in notes] == [], notes
+
+
+def test_a_plain_table_leaves_nothing_behind(database):
+    source = database(
+        "postgres",
+        "CREATE TABLE t (id serial PRIMARY KEY, n int DEFAULT -1, at timestamptz DEFAULT now());"
+        " INSERT INTO t DEFAULT VALUES",
+    )
+    first = database("sqlite")
+    assert left_behind(source, first) == ""
+    first.run("INSERT INTO t DEFAULT VALUES")  # its default must be an instant too
+    sf.copy(first.url, (second := database("duckdb")).url)
+    assert second.run("SELECT id, n FROM t") == [(1, -1), (2, -1)]
+
+
+def test_a_sequence_keeps_its_direction_and_bounds(database):
+    source = database(
+        "postgres",
+        """CREATE SEQUENCE down INCREMENT -1 MINVALUE 0 MAXVALUE 1000; CREATE SEQUENCE named;
+        CREATE SEQUENCE ring MAXVALUE 2 CYCLE; CREATE SEQUENCE tens INCREMENT 10;
+        CREATE TABLE t (a int NOT NULL DEFAULT nextval('down'), b int NOT NULL DEFAULT nextval('ring'),
+            c int DEFAULT nextval('tens'), d text DEFAULT nextval('named'));
+        INSERT INTO t DEFAULT VALUES; INSERT INTO t DEFAULT VALUES""",
+    )
+    sf.copy(source.url, (target := database("postgres")).url)
+    insert = "INSERT INTO t DEFAULT VALUES RETURNING *"
+    assert target.run(insert) == source.run(insert) == [(998, 1, 21, "3")]
+
+
+@pytest.mark.parametrize("kind", ["duckdb", "sqlite", "mariadb", "postgres"])
+def test_a_second_copy_moves_the_sequence_to_the_sources(database, kind):
+    source = database("postgres", "CREATE TABLE t (id serial PRIMARY KEY, n int)")
+    sf.copy(source.url, (target := database(kind)).url)
+    source.run("INSERT INTO t DEFAULT VALUES; SELECT setval('t_id_seq', 40)")
+    sf.copy(source.url, target.url)
+    target.run("INSERT INTO t (n) VALUES (1)")
+    assert target.run("SELECT max(id) FROM t") == [(41,)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "listing"),
+    [("duckdb", "duckdb_indexes()"), ("sqlite", "sqlite_master WHERE type = 'index'")],
+)
+def test_indexes_whose_new_names_collide_are_both_made(database, kind, listing):
+    script = "CREATE TABLE t (b INT, c INT, b_c INT); CREATE INDEX x ON t (b, c); CREATE INDEX y ON t (b_c)"
+    sf.copy(database("sqlite", script).url, (target := database(kind)).url)
+    assert target.run(f"SELECT count(*) FROM {listing}") == [(2,)]
+
+
+def test_another_type_of_the_same_name_is_not_taken_for_the_sources(database):
+    script = "CREATE DOMAIN d AS numeric(5, 2); CREATE TABLE t (n d); INSERT INTO t VALUES (1.25)"
+    target = database("postgres", "CREATE DOMAIN d AS numeric(5, 1)")
+    assert "the type of `n`" in left_behind(database("postgres", script), target)
+    assert target.value("SELECT n::text FROM t") == "1.25"
+
+
+def test_mysql_keeps_the_sign_of_zero(database):
+    source = database("mysql", "CREATE TABLE t (d DOUBLE); INSERT INTO t VALUES (-0e0)")
+    sf.copy(source.url, (target := database("duckdb")).url)
+    assert target.run("SELECT signbit(d) FROM t") == [(True,)]
+
+
+def test_a_mysql_user_is_told_of_what_is_not_granted(database):
+    source = database("mariadb", "CREATE TABLE t (a int, b int); CREATE TABLE unseen (a int)")
+    user = f"part_{uuid.uuid4().hex[:8]}"
+    source.server.as_root(f"CREATE USER {user}; GRANT SELECT (a) ON {source.name}.t TO {user}")
+    report = sf.copy(f"mysql://{user}@{source.url.partition('@')[2]}", "sqlite:w.db")
+    assert [warning["code"] for warning in report["warnings"]] == ["SF568"]
+    assert "no grant" in "".join(report["notes"])
+
+
+def test_a_retry_tells_of_its_second_snapshot_and_of_the_first_parts_omissions(database):
+    source = database(
+        "postgres",
+        "CREATE TABLE a (n int CHECK (n > 0)); CREATE TABLE b (d date); INSERT INTO b VALUES ('infinity')",
+    )
+    assert CliRunner().invoke(app, ["copy", source.url, "sqlite:w.db"]).exit_code == 6
+    source.run("UPDATE b SET d = '2026-01-01'")
+    done = CliRunner().invoke(app, ["retry"], env={"SOURCE_URL": source.url})
+    assert (done.exit_code, "SF575" in done.stderr) == (0, True)
+    (report,) = Path().glob(".sureflow/runs/*/report.json")
+    notes = "\n".join(json.loads(report.read_text())["notes"])
+    assert ("a_n_check" in notes, "snapshot" in notes) == (True, True)
+
+
+RAISES = {
+    "postgres": "CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS"
+    " 'BEGIN IF NEW.id = 2 THEN RAISE ''no''; END IF; RETURN NEW; END';"
+    " CREATE TRIGGER g AFTER INSERT ON t FOR EACH ROW EXECUTE FUNCTION f()",
+    "mariadb": "CREATE TRIGGER g AFTER INSERT ON t FOR EACH ROW"
+    " IF NEW.id = 2 THEN SIGNAL SQLSTATE '45000'; END IF",
+    "sqlite": "CREATE TRIGGER g AFTER INSERT ON t WHEN NEW.id = 2"
+    " BEGIN SELECT RAISE(ABORT, 'no');END",
+}
+
+
+@pytest.mark.parametrize("kind", RAISES)
+def test_a_row_that_a_trigger_refuses_is_dead_lettered(database, kind):
+    source = database("sqlite", "CREATE TABLE t (id INT); INSERT INTO t VALUES (1), (2), (3)")
+    target = database(kind, f"CREATE TABLE t (id BIGINT PRIMARY KEY); {RAISES[kind]}")
+    sf.copy(source.url, target.url, on_error="dead_letter")
+    assert target.run("SELECT id FROM t ORDER BY 1") == [(1,), (3,)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "table"),
+    [
+        ("postgres", None),
+        ("postgres", "CREATE TABLE t (v text); CREATE INDEX ON t (lower(v))"),
+        ("mariadb", None),
+    ],
+    ids=["new", "existing", "mariadb"],
+)
+def test_a_value_too_large_for_its_index_is_dead_lettered(database, kind, table):
+    """PostgreSQL compresses a value first, so a long but dull one fits."""
+    rows = "('a'), (hex(randomblob(4000))), (hex(zeroblob(4000)))"
+    source = database("sqlite", f"CREATE TABLE t (v TEXT UNIQUE); INSERT INTO t VALUES {rows}")
+    sf.copy(source.url, (target := database(kind, table)).url, on_error="dead_letter")
+    kept = target.run("SELECT left(v, 2) FROM t ORDER BY 1")
+    assert kept == ([("00",), ("a",)] if kind == "postgres" else [("a",)])
