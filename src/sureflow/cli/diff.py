@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from sureflow.cli import tuning
 from sureflow.cli.output import Json, reporting, show, show_document, show_json, tell
 from sureflow.errors import AuditError, UsageError
 
@@ -71,12 +72,15 @@ def diff(
 ) -> None:
     """Say whether two tables hold the same rows, and how they differ. Neither is written to."""
     with reporting(json or form == "json"):
-        from sureflow.project.diffing import Differ, file_writer
-        from sureflow.report.diff import diff_html, diff_json, diff_text
-        from sureflow.verification.diff.tables import DiffOptions
+        from sureflow.project.diffing import Differ, file_writer, has_project
+        from sureflow.verification.diff.comparison import DiffOptions
 
-        for each in (each for each in tolerance or () if "=" not in each):
-            raise UsageError(f"`--tolerance {each}` names no column", next_step="write COLUMN=SIZE")
+        if not has_project(Path()):  # whose Python flows may need them
+            tuning.leave_out_dataframes()
+        for each in tolerance or ():
+            if "=" not in each:
+                message = f"`--tolerance {each}` names no column"
+                raise UsageError(message, next_step="write COLUMN=SIZE")
         options = DiffOptions(
             _names(key) if key else None,
             _names(columns),
@@ -87,12 +91,13 @@ def diff(
         )
         with Differ(Path(), env) as differ:
             found = differ.diff(left, right, options, file_writer(out) if out else None)
-        printed = diff_json(found)
         if json or form == "json":
-            show_json(printed)
+            show_json(found.to_json())
         elif form == "html":
-            show_document(diff_html(found))
+            from sureflow.report.diff import diff_html
+
+            show_document(diff_html(found, left, right))
         else:
-            show(diff_text(found))
-        if printed["status"] != "same":
+            show(str(found))
+        if not found.same:
             raise typer.Exit(AuditError.exit_code)

@@ -268,6 +268,47 @@ class TargetRows(Rows):
 # Sources
 
 
+@dataclass(frozen=True, slots=True)
+class Buckets:
+    """How two servers divide their rows: by a hash of the key, or else into ranges of it."""
+
+    count: int
+    """For a hash it is a power of two."""
+    bounds: Sequence[int] | None = None
+    """The key at which each range but the first begins."""
+    most_rows: int = 0
+    """A range with more rows than this differs anyway, and need not be hashed to its end."""
+
+
+class HashedRows(ABC):
+    """Some columns of a snapshot, which its server can hash, so that equal rows are not sent."""
+
+    form: str
+    """Between two tables of one form, equal digests mean equal rows."""
+    has_ranges: bool = False
+    """Whether the key is one integer, and an index finds each range of it."""
+
+    def ranges(self, rows: int) -> Buckets:
+        """Divide the records into ranges of at most `rows`."""
+        raise NotImplementedError("the table does not have `has_ranges`")
+
+    @abstractmethod
+    def digests(self, buckets: Buckets) -> Iterator[pa.RecordBatch]:
+        """Describe each bucket that has records.
+
+        The columns are int64: its number, its count of records, the two halves of their digest,
+        and its count of records that can't be read.
+        """
+
+    @abstractmethod
+    def read(self, buckets: Buckets, wanted: Sequence[int]) -> Iterator[pa.RecordBatch | BadRecord]:
+        """Read the records of the wanted buckets."""
+
+    @abstractmethod
+    def repeated_keys(self) -> int:
+        """Count the keys that stand in more than one record."""
+
+
 class SourceSnapshot(ABC):
     """A source at one moment. Every read sees the same records, from any thread."""
 
@@ -341,6 +382,10 @@ class SourceSnapshot(ABC):
 
     def metadata_facts(self, columns: Collection[str]) -> MetadataFacts | None:
         """Return what is known of these columns without reading them, if there is metadata."""
+        return None
+
+    def hashed(self, columns: Sequence[str], key: Sequence[str]) -> HashedRows | None:
+        """Return these columns for a comparison in the server, if it can hash them exactly."""
         return None
 
     def change_feed(self) -> "ChangeFeed | None":

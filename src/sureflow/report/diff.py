@@ -1,35 +1,50 @@
-"""The result of `diff`, for one table or for each of many."""
+"""The result of `diff` as a page."""
 
-from collections.abc import Mapping
-from typing import Any, TypeAlias
+from collections.abc import Iterator
 
-from sureflow.report.html import fragment_html
-from sureflow.report.outline import Message
-from sureflow.verification.diff.results import TableDiff
+from sureflow.plan.display import show_value
+from sureflow.report.html.page import page_html
+from sureflow.report.outline import Block, Grid, Heading, Paragraph
+from sureflow.verification.diff.results import DatabaseDiff, TableDiff
 
-Found: TypeAlias = TableDiff | Mapping[str, TableDiff]
+_COUNTS = ("Left", "Right", "Only on the left", "Only on the right", "Changed")
 
 
-def diff_json(found: Found) -> dict[str, Any]:
+def diff_html(found: TableDiff | DatabaseDiff, left: str, right: str) -> str:
+    """`left` and `right` are the tables as the user named them."""
+    blocks: list[Block] = [
+        Heading("Rows"),
+        Paragraph(f"Left: {left}"),
+        Paragraph(f"Right: {right}"),
+    ]
     if isinstance(found, TableDiff):
-        return found.to_json()
-    tables = {name: each.to_json() for name, each in found.items()}
-    return {"status": "same" if all(found.values()) else "different", "tables": tables}
+        blocks += [Grid(_COUNTS, [_counts(found)]), Heading("Differences"), *_details(found)]
+    else:
+        rows = [(name, "same" if t else "different", *_counts(t)) for name, t in found.items()]
+        blocks.append(Grid(("Table", "Status", *_COUNTS), rows))
+        for name, table in found.items():
+            blocks += [Heading(f"Table {name}"), *_details(table)]
+    title = "The tables agree" if found.same else "The tables differ"
+    return page_html(title, found.summary(), "good" if found.same else "bad", [], blocks)
 
 
-def diff_text(found: Found) -> str:
-    if isinstance(found, TableDiff):
-        return str(found)
-    same = sum(map(bool, found.values()))
-    lines = (
-        f"{name}: {each}" for name, each in sorted(found.items(), key=lambda item: not item[1])
-    )
-    return "\n".join([*lines, f"tables: {same} same, {len(found) - same} different"])
+def _counts(found: TableDiff) -> list[str]:
+    counts = (found.left, found.right, found.only_left, found.only_right, found.changed)
+    return [f"{count:,}" for count in counts]
 
 
-def diff_html(found: Found) -> str:
-    is_same = diff_json(found)["status"] == "same"
-    title = "The tables agree" if is_same else "The tables differ"
-    body = fragment_html(title, "passed" if is_same else "failed", [Message(diff_text(found))])
-    page = f"<!doctype html>\n<meta charset='utf-8'><title>{title}</title>\n{body}"
-    return page.encode("ascii", "xmlcharrefreplace").decode()
+def _details(found: TableDiff) -> Iterator[Block]:
+    yield from (Paragraph(f"{problem[0].upper()}{problem[1:]}.") for problem in found.problems)
+    columns = [(name, f"{n:,}", found.patterns.get(name)) for name, n in found.columns.items()]
+    yield Grid(("Column", "Changed values", "Pattern"), columns, of_data=True)
+    examples = [
+        (each.row_text, f"{each.column} changed", *map(show_value, each.values))
+        if each.column
+        else (each.row_text, each.kind.replace("_", " on the "), "", "")
+        for each in found.examples
+    ]
+    yield Grid(("Example row", "Difference", "Left", "Right"), examples, of_data=True)
+    if found.within_tolerance:
+        yield Paragraph(f"Rows that differ within the tolerance: {found.within_tolerance:,}.")
+    for side, count in found.repeated_keys.items():
+        yield Paragraph(f"Keys that repeat on the {side}: {count:,}.")

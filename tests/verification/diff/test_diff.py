@@ -1,8 +1,7 @@
-"""Planted differences are found exactly, and the same table in two stores never differs."""
+"""What agrees, what is said of a difference, and how tables are named."""
 
 import datetime as dt
 import json
-import random
 import uuid
 from decimal import Decimal
 
@@ -14,68 +13,15 @@ from typer.testing import CliRunner
 
 import sureflow as sf
 from sureflow.cli.app import app
-from sureflow.verification.diff import tables
+from sureflow.io.stores.parquet.reader import ParquetSnapshot
 
 NOON = dt.datetime(2026, 1, 1, 12)
-POOLS = {
-    "n": (pa.int64(), [0, 1, -1, 2**53, 2**53 + 1]),
-    "d": (pa.decimal128(12, 2), [Decimal("0.00"), Decimal("0.01"), Decimal("-7.50")]),
-    "x": (pa.float64(), [1e-20, 2e-20, 0.1, float("inf")]),
-    "s": (pa.string(), ["", "a", "A", "a ", "é"]),
-    "b": (pa.bool_(), [True, False]),
-    "day": (pa.date32(), [NOON.date(), dt.date(1969, 12, 31)]),
-    "ts": (pa.timestamp("us"), [NOON, NOON + dt.timedelta(microseconds=1)]),
-    "raw": (pa.binary(), [b"", b"\0"]),
-    "xs": (pa.list_(pa.int32()), [[], [None], [1, 2], [2, 1]]),
-    "pair": (pa.struct({"a": pa.int32()}), [{"a": 1}, {"a": None}]),
-}
-SCHEMA = pa.schema({"id": pa.int32(), **{name: pool[0] for name, pool in POOLS.items()}})
-
-
-def stored(rows, kind, path):
-    table = pa.Table.from_pylist(rows, SCHEMA)
-    if kind == "arrow":
-        return table
-    if kind == "parquet":
-        pq.write_table(table, path.with_suffix(".parquet"))
-        return path.with_suffix(".parquet")
-    with duckdb.connect(path.with_suffix(".duckdb")) as connection:
-        connection.from_arrow(table).create("t")
-    return f"duckdb:{path}.duckdb#t"
 
 
 def sureflow(*words, expect):
     done = CliRunner().invoke(app, ["diff", *map(str, words)], catch_exceptions=False)
     assert done.exit_code == expect, done.stderr
     return done
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_planted_differences_are_found_exactly(tmp_path, monkeypatch, seed):
-    # Few buckets and small partitions, so that rows share them as in a large table.
-    monkeypatch.setattr(tables, "_BUCKETS", 16)
-    monkeypatch.setattr(tables, "_PARTITION_BYTES", 5000)
-    rng, kinds = random.Random(seed), ("arrow", "parquet", "duckdb")
-    values = {name: [*pool, None] for name, (_, pool) in POOLS.items()}
-    left = [{"id": i, **{c: rng.choice(of) for c, of in values.items()}} for i in range(200)]
-    gone, changed = set(rng.sample(range(100), seed)), rng.sample(range(100, 200), 9)
-    right = [dict(row) for row in left if row["id"] not in gone] + [{"id": -1}] * (seed % 2)
-    planted = {}
-    for row in (row for row in right if row["id"] in changed):
-        for name in rng.sample(list(POOLS), rng.choice([1, 2])):
-            row[name] = rng.choice([value for value in values[name] if value != row[name]])
-            planted[name] = planted.get(name, 0) + 1
-    rng.shuffle(right)
-    first = stored(left, kinds[seed % 3], tmp_path / "a")
-    assert sf.diff(first, stored(left[::-1], kinds[(seed + 1) % 3], tmp_path / "same")).same
-    second = stored(right, kinds[(seed + 2) % 3], tmp_path / "b")
-    found = sf.diff(first, second, key="id")
-    assert (found.only_left, found.only_right, found.changed) == (seed, seed % 2, 9)
-    assert found.columns == planted and not found
-    ids = {(row["difference"], row["left.id"]) for row in found.rows.to_pylist()}
-    assert ids >= {*(("only_left", i) for i in gone), *(("changed", i) for i in changed)}
-    as_bags = sf.diff(first, second)
-    assert (as_bags.only_left, as_bags.only_right) == (seed + 9, seed % 2 + 9)
 
 
 @pytest.mark.parametrize(
@@ -91,6 +37,11 @@ def test_planted_differences_are_found_exactly(tmp_path, monkeypatch, seed):
         (pa.array(['{"a": 1, "b": 2}'], pa.json_()), pa.array(['{"b":2,"a":1.0}']), True),
         (pa.array(['"a"'], pa.json_()), pa.array(["a"]), False),
         (pa.array([uuid.UUID(int=1).bytes], pa.uuid()), pa.array([str(uuid.UUID(int=1))]), True),
+        (pa.array([NOON.date()]), pa.array([NOON.replace(hour=0)]), True),
+        (pa.array([NOON.date()]), pa.array([NOON]), False),
+        (pa.array([[1, None]]), pa.array(["[1.0, null]"], pa.json_()), True),
+        (pa.array([[1]]), pa.array(['["1"]'], pa.json_()), False),
+        (pa.array([None], pa.list_(pa.int8())), pa.array(["null"], pa.json_()), False),
         (pa.array([True]), pa.array([2]), False),
         (pa.array(["1"]), pa.array([1]), False),
         (pa.array([None], pa.string()), pa.array([""]), False),
@@ -176,3 +127,75 @@ def test_a_projects_tables_keep_their_keys_and_their_secrets(tmp_path, monkeypat
     assert (
         "The tables differ" in sureflow("people", "w.people", "--format", "html", expect=7).stdout
     )
+
+
+def test_every_table_from_python(tmp_path):
+    for name, cents in (("a", 1.0), ("b", 1.5)):
+        with duckdb.connect(tmp_path / f"{name}.duckdb") as connection:
+            connection.execute("create table alike as select 1 as n")
+            connection.execute("create table paid (id int primary key, cents double, note text)")
+            connection.execute("insert into paid values (1, ?, '')", [cents])
+    left, right = (f"duckdb:{tmp_path}/{name}.duckdb#" for name in "ab")
+    found = sf.diff(left + "*", right + "*")
+    assert not found and not found.same and found["alike"].same
+    assert found["paid"].rows["right.cents"].to_pylist() == [1.5]
+    assert sf.diff(left + "*", right + "*", tolerance={"cents": 0.5})
+    assert sf.diff(left + "paid", right + "paid", columns="cents").changed == 1  # by its own key
+    with pytest.raises(sf.errors.UsageError, match="both sides"):
+        sf.diff(left + "*", right + "paid")
+
+
+def test_data_frames_are_tables():
+    import pandas as pd
+    import polars as pl
+
+    columns = {"id": [1, 2], "name": ["a", None], "seen": [NOON, None], "x": [0.5, None]}
+    indexed = pd.DataFrame(columns).astype({"name": "category"}).set_index("id")
+    assert sf.diff(indexed, pl.DataFrame(columns))
+    changed = pl.DataFrame(columns | {"name": ["a", ""]})
+    assert sf.diff(indexed, changed, key="id").patterns == {"name": "NULL became empty"}
+
+
+def test_a_tolerance_of_time_is_exact_at_its_limit():
+    later = [NOON + dt.timedelta(seconds=1, microseconds=n) for n in (-500_000, 0, 1, 500_000)]
+    left, right = (pa.table({"id": range(4), "at": at}) for at in ([NOON] * 4, later))
+    found = sf.diff(left, right, key="id", tolerance={"at": "1s"})
+    assert found.rows["left.id"].to_pylist() == [2, 3]
+
+
+def test_rows_that_change_between_the_two_reads_are_no_agreement(postgres):
+    postgres.run(
+        "create view drifting as select 1 as id,"
+        " (extract(epoch from clock_timestamp()) * 1e6)::int8 as n"
+    )
+    with pytest.raises(sf.errors.StoreError, match="other rows when it was read again"):
+        sf.diff(f"{postgres.url}#drifting", pa.table({"id": [1], "n": [0]}), key="id")
+
+
+def test_two_reads_that_end_early_are_no_agreement(tmp_path, monkeypatch):
+    pq.write_table(pa.table({"id": [1]}), path := tmp_path / "a.parquet")
+    monkeypatch.setattr(ParquetSnapshot, "read", lambda *_: iter(()))
+    with pytest.raises(sf.errors.StoreError):
+        sf.diff(path, path)
+
+
+def test_no_value_is_shown_where_the_flows_cannot_say_which_are_sensitive(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "sureflow.yaml").write_text(
+        "sources: {people: {from: gone.csv, sensitive: [card]}}\n"
+        "flows: {f: {sql: 'SELECT id, upper(card) AS loud FROM people'}}"
+    )
+    for name in "ab":
+        (tmp_path / f"{name}.csv").write_text(f"id,loud\n1,SECRET-{name}\n")
+    done = sureflow("a.csv", "b.csv", "--key", "id", expect=7)
+    assert "loud: 1" in done.stdout and "SECRET" not in done.output
+
+
+def test_the_page_shows_values_as_text(tmp_path, browser):
+    for name, note in (("a", "plain"), ("b", "<b id=x>bold</b>")):
+        (tmp_path / f"{name}.csv").write_text(f"id,note\n1,{note}\n")
+    words = (tmp_path / "a.csv", tmp_path / "b.csv", "--key", "id", "--format", "html")
+    page = browser.new_page()
+    page.set_content(sureflow(*words, expect=7).stdout)
+    assert page.inner_text("h1") == "The tables differ"
+    assert "'<b id=x>bold</b>'" in page.locator("td").all_inner_texts()

@@ -35,5 +35,7 @@ def others(size: int, taken: Positions) -> Positions:
 
 def repeated(hashes: Lanes) -> int:
     """How many hashes occur more than once."""
+    low = np.sort(hashes[0])  # much quicker than sorting both lanes, and it rules out nearly all
+    hashes = hashes[:, np.isin(hashes[0], low[1:][low[1:] == low[:-1]])]
     starts = _starts(hashes[:, np.lexsort(hashes)])
     return int((starts[:-1] & ~starts[1:]).sum())

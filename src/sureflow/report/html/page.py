@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 _TONES: dict[object, pipeline.Tone] = {
     **dict.fromkeys(("passed", "holds", "proved", "published", "already committed"), "good"),
+    "same": "good",
+    "different": "bad",
     **dict.fromkeys(("failed", "broken", "refuted", "not proved"), "bad"),
     **dict.fromkeys(("incomplete", "not_verified", "not verified", "not_run", "unknown"), "open"),
     **dict.fromkeys(("not published", "skipped"), "open"),

@@ -2,20 +2,28 @@
 
 import decimal
 from collections.abc import Callable, Collection, Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sureflow.checksum.json_text import canonical_json
+from sureflow.engines import open_engine
+from sureflow.engines.protocol import ArrowTable, EngineOptions
 from sureflow.errors import UsageError
 from sureflow.errors.diagnostic import suggest
+from sureflow.io.metadata.json_records import python_values
 from sureflow.plan import types as t
-from sureflow.plan.types import Field, Schema
+from sureflow.plan.arrow import to_rows
+from sureflow.plan.expressions import Column
+from sureflow.plan.relations import Project, scan
+from sureflow.plan.types import Field, Schema, Value
 
 Convert: TypeAlias = Callable[[Any], Any]
 _DIGITS_OF_A_DOUBLE = 15
+_MICROSECONDS_OF_A_DAY = decimal.Decimal(86_400_000_000)
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +53,14 @@ class Columns:
                 next_step=suggest(name, names),
             )
         return self.pairs[names.index(found)]
+
+
+def values_of(array: pa.Array, field: Field) -> list[Value]:
+    """Convert a few values for a person to read. A date past the year 9999 comes as text."""
+    try:
+        return [value for (value,) in to_rows(pa.table([array], [field.name]), Schema((field,)))]
+    except (OverflowError, ValueError):
+        return python_values(array)
 
 
 def _spelled(name: str, names: Collection[str]) -> str | None:
@@ -87,8 +103,14 @@ def _converts(a: t.Type, b: t.Type) -> tuple[Convert, Convert] | None:
         return _as_double, _as_double
     if kinds == {t.Boolean, t.Integer}:
         return (_as_integer, _unchanged) if a == t.BOOLEAN else (_unchanged, _as_integer)
+    if kinds == {t.Date, t.Timestamp}:
+        return _as_microseconds, _as_microseconds
     if kinds == {t.String, t.Json}:
         return _as_json, _as_json
+    if isinstance(a, t.List | t.Struct) and isinstance(b, t.Json | t.String):
+        return partial(_nested_as_json, a), _as_json
+    if isinstance(a, t.Json | t.String) and isinstance(b, t.List | t.Struct):
+        return _as_json, partial(_nested_as_json, b)
     if kinds == {t.String, t.Uuid}:
         return (_as_text, _unchanged) if a == t.UUID else (_unchanged, _as_text)
     return None
@@ -120,6 +142,13 @@ def _as_text(array: Any) -> Any:
     return pa.array([value and str(value) for value in array.to_pylist()], pa.string())
 
 
+def _as_microseconds(array: Any) -> Any:
+    """A date is its midnight. A late one has more microseconds than an int64 holds."""
+    if pa.types.is_timestamp(array.type):
+        return array.cast(pa.int64())
+    return pc.multiply(array.cast(pa.int32()).cast(pa.decimal128(10)), _MICROSECONDS_OF_A_DAY)
+
+
 def _as_double(array: Any) -> Any:
     """An exact number agrees with the double that is written with the same digits, and no other."""
     lost = pa.nulls(len(array), pa.string())
@@ -142,11 +171,20 @@ def _unless_kept(text: str | None, double: float) -> str | None:
 
 
 def _as_json(array: Any) -> Any:
-    def canonical(text: str) -> str:
-        try:
-            return canonical_json(text)
-        except ValueError:
-            return f"not JSON: {text}"
+    """The checksum leaves text that is no JSON as it is, so such text agrees with no value."""
+    return array if array.type == pa.json_() else array.cast(pa.json_())
 
-    texts = getattr(array, "storage", array).to_pylist()
-    return pa.array([text if text is None else canonical(text) for text in texts], pa.string())
+
+def _nested_as_json(type_: t.Type, array: Any) -> Any:
+    """Write lists and structs as a flow does for a store that has no such types."""
+    from sureflow.semantics.calls import cast
+
+    if array.null_count == len(array):
+        return pa.nulls(len(array), pa.json_())
+    schema = Schema((Field("value", type_),))
+    rows = scan("rows", schema)
+    plan = Project(rows, ((Column.new("value", t.JSON), cast(rows.columns[0], t.JSON)),))
+    given = ArrowTable("rows", schema, pa.table([array], ["value"]))
+    with closing(open_engine("duckdb", EngineOptions(threads=1))) as engine:
+        parts = [batch.column(0) for batch in engine.execute(plan, {"rows": given})]
+    return pa.chunked_array(parts, pa.json_()).combine_chunks()

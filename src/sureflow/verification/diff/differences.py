@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from sureflow.io.rows import matching
-from sureflow.plan.arrow import arrow_type, to_rows
-from sureflow.plan.types import Schema, Value
-from sureflow.verification.diff.columns import ColumnPair
+from sureflow.plan.arrow import arrow_type
+from sureflow.plan.types import Value
+from sureflow.verification.diff.columns import ColumnPair, values_of
 from sureflow.verification.diff.patterns import pattern_of
 from sureflow.verification.diff.results import WITHHELD, Example, TableDiff
 from sureflow.verification.diff.sides import Side
-from sureflow.verification.diff.tolerance import distance
+from sureflow.verification.diff.tolerance import exceeds
 
 _EXAMPLES = 3
 _VALUES_FOR_A_PATTERN = 1000
@@ -28,18 +28,22 @@ def rows_schema(pairs: Sequence[ColumnPair]) -> pa.Schema:
     return pa.schema([("difference", pa.string()), *fields])
 
 
+def _taken(batches: Sequence[pa.RecordBatch], pair: ColumnPair, places: Any) -> list[pa.Array]:
+    sides = zip(batches, pair.fields, strict=True)
+    return [rows.column(field.name).take(places) for rows, field in sides]
+
+
 class Differences:
     def __init__(
         self,
         result: TableDiff,
         sides: Sequence[Side],
-        pairs: Sequence[ColumnPair],
         tolerances: Mapping[str, Fraction],
         sensitive: Collection[str],
         write: Callable[[pa.RecordBatch], None] | None,
     ) -> None:
-        self._result, self._sides, self._pairs = result, sides, pairs
-        self._key = [pair for pair in pairs if pair.name in result.key]
+        self._result, self._sides = result, sides
+        self._pairs, self._key = sides[0].pairs, sides[0].key
         self._tolerances, self._sensitive, self._write = tolerances, sensitive, write
         self._samples: dict[str, list[tuple[Value, Value]]] = defaultdict(list)
 
@@ -66,7 +70,7 @@ class Differences:
             if name.casefold() not in self._sensitive and (pattern := pattern_of(sample)):
                 is_whole = len(sample) == result.columns[name]
                 result.patterns[name] = (
-                    pattern if is_whole else f"{pattern}, in the first {len(sample):,}"
+                    pattern if is_whole else f"{pattern}, in a sample of {len(sample):,}"
                 )
 
     def _paired(
@@ -74,7 +78,9 @@ class Differences:
     ) -> tuple[list[Any], list[Any]]:
         """For each side, the rows that have a partner by these columns, and the others."""
         hashes = [side.hashes(rows, pairs) for side, rows in zip(self._sides, batches, strict=True)]
-        found = list(zip(batches, matching.paired(*hashes), strict=True))
+        left, right = matching.paired(*hashes)
+        in_order = np.argsort(left)
+        found = list(zip(batches, (left[in_order], right[in_order]), strict=True))
         alone = [rows.take(matching.others(rows.num_rows, taken)) for rows, taken in found]
         return [rows.take(taken) for rows, taken in found], alone
 
@@ -86,8 +92,7 @@ class Differences:
             )
             places = np.flatnonzero((old != new).any(0))
             if (allowed := self._tolerances.get(pair.name)) is not None:
-                gaps = (distance(*values) for values in self._values(batches, pair, places))
-                places = places[np.array([g is None or abs(g) > allowed for g in gaps], np.bool_)]
+                places = places[exceeds(pair, _taken(batches, pair, places), allowed)]
             if len(places):
                 is_changed[places] = True
                 result.columns[pair.name] = result.columns.get(pair.name, 0) + len(places)
@@ -101,7 +106,8 @@ class Differences:
         self, batches: Sequence[pa.RecordBatch], pair: ColumnPair, places: Any
     ) -> None:
         sample = self._samples[pair.name]
-        values = self._values(batches, pair, places[: _VALUES_FOR_A_PATTERN - len(sample)])
+        sides = _taken(batches, pair, places[: _VALUES_FOR_A_PATTERN - len(sample)])
+        values = list(zip(*map(values_of, sides, pair.fields), strict=True))
         keys = self._named(batches[0].take(places[: max(0, _EXAMPLES - len(sample))]), 0)
         is_hidden = pair.name.casefold() in self._sensitive
         for key, both in zip(keys, values, strict=False):
@@ -109,24 +115,16 @@ class Differences:
             self._result.examples.append(Example("changed", key, pair.name, shown))
         sample += values
 
-    def _values(
-        self, batches: Sequence[Any], pair: ColumnPair, places: Any
-    ) -> list[tuple[Value, Value]]:
-        left, right = (
-            to_rows(rows.select([field.name]).take(places), Schema((field,)))
-            for rows, field in zip(batches, pair.fields, strict=True)
-        )
-        return [(a, b) for (a,), (b,) in zip(left, right, strict=True)]
-
     def _named(self, rows: pa.RecordBatch, index: int) -> list[dict[str, Value]]:
-        schema = Schema(tuple(pair.fields[index] for pair in self._key or self._pairs))
-        return [
-            {
-                name: WITHHELD if name.casefold() in self._sensitive else value
-                for name, value in zip(schema.names, row, strict=True)
-            }
-            for row in to_rows(rows.select(list(schema.names)), schema)
-        ]
+        fields = [pair.fields[index] for pair in self._key or self._pairs]
+        columns = (
+            [WITHHELD] * rows.num_rows
+            if field.name.casefold() in self._sensitive
+            else values_of(rows.column(field.name), field)
+            for field in fields
+        )
+        names = [field.name for field in fields]
+        return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
     def _written(self, kind: str, batches: Sequence[pa.RecordBatch | None], count: int) -> None:
         if self._write and count:

@@ -22,16 +22,17 @@ class Partitions(ExitStack):
 
     def write(self, batch: pa.RecordBatch, hashes: Any) -> None:
         """`hashes` has an unsigned number for each row."""
-        parts = (hashes % np.uint64(self._count)).astype(np.uint16)
-        ordered = batch.take(np.argsort(parts, kind="stable")) if self._count > 1 else batch
-        start = 0
-        for part, size in enumerate(np.bincount(parts).tolist()):
+        sizes, start = [batch.num_rows], 0
+        if self._count > 1:
+            parts = (hashes % np.uint64(self._count)).astype(np.uint16)
+            batch, sizes = batch.take(np.argsort(parts, kind="stable")), np.bincount(parts).tolist()
+        for part, size in enumerate(sizes):
             if size and part not in self._writers:
                 self._writers[part] = self.enter_context(
                     arrow_writer(self._path(part), self.schema)
                 )
             if size:
-                self._writers[part](ordered.slice(start, size))
+                self._writers[part](batch.slice(start, size))
             start += size
 
     def read(self, part: int) -> pa.RecordBatch:

@@ -1,6 +1,6 @@
 """What a comparison of two tables found."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,8 +21,12 @@ class Example:
     column: str | None = None
     values: tuple[Value, Value] = (None, None)
 
+    @property
+    def row_text(self) -> str:
+        return ", ".join(f"{name} = {show_value(value)}" for name, value in self.row.items())
+
     def __str__(self) -> str:
-        row = ", ".join(f"{name} = {show_value(value)}" for name, value in self.row.items())
+        row = self.row_text
         return f"{row}: {' -> '.join(map(show_value, self.values))}" if self.column else row
 
     def to_json(self) -> dict[str, Any]:
@@ -70,13 +74,15 @@ class TableDiff:
     def __repr__(self) -> str:
         return str(self)
 
-    def _lines(self) -> Iterator[str]:
+    def summary(self) -> str:
         by = f"by {', '.join(self.key)}" if self.key else "as bags, with no key"
         if self.same and self.left == self.right:
-            yield f"same: {self.left:,} rows, compared {by}"
-        else:
-            counts = f"{self.left:,} rows on the left and {self.right:,} on the right"
-            yield f"different: {counts}, compared {by}"
+            return f"same: {self.left:,} rows, compared {by}"
+        counts = f"{self.left:,} rows on the left and {self.right:,} on the right"
+        return f"different: {counts}, compared {by}"
+
+    def _lines(self) -> Iterator[str]:
+        yield self.summary()
         yield from (f"  {problem}" for problem in self.problems)
         for kind, count in (("only_left", self.only_left), ("only_right", self.only_right)):
             if count:
@@ -103,3 +109,39 @@ class TableDiff:
             "examples": [example.to_json() for example in self.examples],
             **{name: value for name in more if (value := getattr(self, name))},
         }
+
+
+class DatabaseDiff(Mapping[str, TableDiff]):
+    """How each table of two databases differs, by the table's name."""
+
+    def __init__(self, tables: Mapping[str, TableDiff]) -> None:
+        self._tables = dict(tables)
+
+    def __getitem__(self, name: str) -> TableDiff:
+        return self._tables[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tables)
+
+    def __len__(self) -> int:
+        return len(self._tables)
+
+    @property
+    def same(self) -> bool:
+        return all(self._tables.values())
+
+    def __bool__(self) -> bool:
+        """So that `assert diff(...)` can fail."""
+        return self.same
+
+    def summary(self) -> str:
+        same = sum(map(bool, self.values()))
+        return f"tables: {same} same, {len(self) - same} different"
+
+    def __repr__(self) -> str:
+        ordered = sorted(self.items(), key=lambda item: not item[1])
+        return "\n".join([*(f"{name}: {each}" for name, each in ordered), self.summary()])
+
+    def to_json(self) -> dict[str, Any]:
+        tables = {name: each.to_json() for name, each in self.items()}
+        return {"status": "same" if self.same else "different", "tables": tables}

@@ -1,74 +1,79 @@
-"""One of the two tables, read as batches with the hashes of their keys and rows."""
+"""How the rows of one of the two tables are hashed, and sorted into buckets."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 
 from sureflow.checksum import row_hashes
 from sureflow.checksum.terms import Lanes
-from sureflow.engines import open_engine
-from sureflow.engines.protocol import EngineOptions
-from sureflow.io.protocol import BadRecord, SourceSnapshot
-from sureflow.plan import relations as r
-from sureflow.plan.arrow import conform
-from sureflow.plan.rules import Condition
 from sureflow.plan.types import Schema
 from sureflow.verification.diff.columns import ColumnPair
 
-_BAD_RECORDS_SHOWN = 3
+NAMES = ("left", "right")
+
+Sums: TypeAlias = npt.NDArray[np.uint64]
+"""Shape (3, buckets): each bucket's count of rows, and the two lanes of the sum of their hashes."""
+Mask: TypeAlias = npt.NDArray[np.bool_]
 
 
-class _Readable:
-    """The records of a snapshot that can be read. It counts the others on each pass."""
-
-    def __init__(self, snapshot: SourceSnapshot) -> None:
-        self.snapshot, self.schema = snapshot, snapshot.table.schema
-        self.bad_count = 0
-        self.bad: list[BadRecord] = []
-
-    def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        count, bad = 0, list[BadRecord]()
-        for found in self.snapshot.read(None, columns):
-            if not isinstance(found, BadRecord):
-                yield found
-            elif (count := count + 1) <= _BAD_RECORDS_SHOWN:
-                bad.append(found)
-        self.bad_count, self.bad = count, bad
-
-
+@dataclass(frozen=True, slots=True)
 class Side:
-    def __init__(
-        self,
-        index: int,
-        snapshot: SourceSnapshot,
-        pairs: Sequence[ColumnPair],
-        where: Condition | None,
-        work: Path,
-    ) -> None:
-        self.index, self.records, self._where, self._work = index, _Readable(snapshot), where, work
-        self.schema = Schema(tuple(pair.fields[index] for pair in pairs))
+    """It holds no rows, so it can be sent to a cluster's executors."""
 
-    def batches(self, on_rows: Callable[[int], None]) -> Iterator[pa.RecordBatch]:
-        """The compared columns of the rows that are asked for."""
-        for batch in self._filtered() if self._where else self.records.batches(self.schema.names):
-            on_rows(batch.num_rows)
-            if batch.num_rows:
-                yield conform(batch, self.schema, ("left", "right")[self.index])
+    index: int
+    pairs: Sequence[ColumnPair]
+    key: Sequence[ColumnPair]
 
-    def _filtered(self) -> Iterator[pa.RecordBatch]:
-        assert self._where
-        scan = r.scan("table", self.records.schema)
-        wanted = tuple(map(r.by_name(scan.columns).__getitem__, self.schema.names))
-        plan = r.select(r.Filter(scan, self._where.over(scan.columns)), wanted)
-        with closing(open_engine("duckdb", EngineOptions(spill_folder=self._work))) as engine:
-            yield from engine.execute(plan, {"table": self.records})
+    @property
+    def name(self) -> str:
+        return NAMES[self.index]
+
+    @property
+    def schema(self) -> Schema:
+        return Schema(tuple(pair.fields[self.index] for pair in self.pairs))
+
+    @property
+    def key_names(self) -> list[str]:
+        return [pair.fields[self.index].name for pair in self.key]
 
     def hashes(self, batch: pa.RecordBatch, pairs: Sequence[ColumnPair]) -> Lanes:
-        """Of each row's values in these columns."""
+        """Hash each row's values in these columns."""
         arrays = [p.converts[self.index](batch.column(p.fields[self.index].name)) for p in pairs]
-        if not arrays:
-            return np.zeros((2, batch.num_rows), np.uint64)
         return row_hashes(pa.RecordBatch.from_arrays(arrays, [pair.name for pair in pairs]))
+
+    def key_hashes(self, batch: pa.RecordBatch) -> Lanes:
+        """With no key, the whole row stands for it."""
+        return self.hashes(batch, self.key or self.pairs)
+
+    def add_to(self, sums: Sums, batch: pa.RecordBatch) -> Lanes:
+        """Add each row to the bucket of its key, and return the hashes of the keys."""
+        rows = self.hashes(batch, self.pairs)
+        keys = self.key_hashes(batch) if self.key else rows
+        buckets = _buckets(keys, sums.shape[1])
+        for lane, values in zip(sums, (np.uint64(1), *rows), strict=True):
+            np.add.at(lane, buckets, values)
+        return keys
+
+    def rows_in(self, wanted: Mask, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """Keep the rows of the wanted buckets."""
+        for batch in batches:
+            kept = wanted[_buckets(self.key_hashes(batch), len(wanted))]
+            if kept.any():
+                yield batch.filter(kept)
+
+
+def no_sums(buckets: int) -> Sums:
+    return np.zeros((3, buckets), np.uint64)
+
+
+def _buckets(hashes: Lanes, count: int) -> Any:
+    """`count` is a power of two."""
+    return (hashes[0] & np.uint64(count - 1)).view(np.int64)
+
+
+def bucket_count(wanted: int, most: int) -> int:
+    return min(1 << wanted.bit_length(), most)

@@ -3,16 +3,22 @@
 import datetime as dt
 import decimal
 import re
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from sureflow.errors import UsageError
 from sureflow.plan import types as t
-from sureflow.verification.diff.columns import ColumnPair
+from sureflow.verification.diff.columns import ColumnPair, values_of
 
 _SECONDS = {"us": "1e-6", "ms": "1e-3", "s": "1", "min": "60", "h": "3600", "d": "86400"}
 _DURATION = re.compile(rf"(.+?)\s*({'|'.join(_SECONDS)})")
 _MICROSECOND = dt.timedelta(microseconds=1)
+_ROUNDING = 1e-14
+"""Safely above the relative error of a value's conversion to a double."""
 
 
 def read_tolerance(pair: ColumnPair, given: object) -> Fraction:
@@ -40,6 +46,31 @@ def read_tolerance(pair: ColumnPair, given: object) -> Fraction:
             else "give a number such as 0.01",
         )
     return found
+
+
+def exceeds(pair: ColumnPair, sides: Sequence[pa.Array], allowed: Fraction) -> Any:
+    """Whether each two values are further apart than allowed.
+
+    Doubles decide the clear cases, and exact arithmetic those at the limit.
+    """
+    left, right = map(_roughly, sides)
+    with np.errstate(all="ignore"):
+        excess = np.abs(right - left) - float(min(allowed, Fraction(1e308)))
+        is_beyond = ~(excess < 0)
+        close = np.flatnonzero(np.abs(excess) <= (np.abs(left) + np.abs(right)) * _ROUNDING)
+    gaps = map(distance, *map(values_of, (side.take(close) for side in sides), pair.fields))
+    is_beyond[close] = [gap is None or abs(gap) > allowed for gap in gaps]
+    return is_beyond
+
+
+def _roughly(array: pa.Array) -> Any:
+    """Numbers, or times in seconds, as doubles. NULL becomes NaN."""
+    unit = 1.0
+    if pa.types.is_date32(array.type):
+        array, unit = array.cast(pa.int32()), 86400.0
+    elif pa.types.is_temporal(array.type):
+        array, unit = array.cast(pa.int64()), 1e-6
+    return array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) * unit
 
 
 def distance(left: Any, right: Any) -> Fraction | None:

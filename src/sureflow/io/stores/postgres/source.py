@@ -8,10 +8,11 @@ import pyarrow as pa
 
 from sureflow.errors import Diagnostic
 from sureflow.io.metadata.definitions import TableDefinition
-from sureflow.io.protocol import BadRecord, Json, SourceSnapshot, Split, TableName
+from sureflow.io.protocol import BadRecord, HashedRows, Json, SourceSnapshot, Split, TableName
 from sureflow.io.stores.postgres import catalog
 from sureflow.io.stores.postgres.catalog import Relation, StoredColumn
 from sureflow.io.stores.postgres.definitions import read_definition
+from sureflow.io.stores.postgres.hashing import hashed_rows
 from sureflow.io.stores.postgres.scan import Scan
 from sureflow.io.stores.postgres.session import Session, literal
 from sureflow.io.stores.postgres.snapshots import Snapshot
@@ -122,6 +123,11 @@ class _TableSnapshot(LiveTable[Snapshot, Relation]):
 
     def bound_sql(self, text: str) -> str:
         return literal(text)
+
+    def hashed(self, columns: Sequence[str], key: Sequence[str]) -> HashedRows | None:
+        if self.where(None) != "TRUE":
+            return None
+        return hashed_rows(self.snapshot, self.relation, self.table.schema, columns, key)
 
     def read(
         self, split: Split | None, columns: Sequence[str]
