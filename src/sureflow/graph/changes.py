@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from sureflow.errors import Place
+from sureflow.frontends.sql.dialects.kinds import UNSCALED
 from sureflow.graph.upstream import upstream_queries
 from sureflow.plan import relations as r
 from sureflow.plan.expressions import Column
@@ -18,6 +19,7 @@ from sureflow.plan.rules import Rule, Table, other_table
 from sureflow.plan.traversal import bottom_up, inline, inline_views, rewrite_plan, tables
 from sureflow.plan.types import Field, Schema
 from sureflow.prover.equivalence.comparing import compare_plans
+from sureflow.prover.equivalence.origins import Origins, with_steady_calls_marked
 from sureflow.prover.equivalence.results import ColumnVerdict, Comparison
 from sureflow.prover.equivalence.volatility import steady_columns
 
@@ -96,11 +98,12 @@ class _Project:
     ) -> None:
         self.old, self.new, self.errors_stop = old, new, errors_stop
         self.results: dict[str, Comparison] = {}
+        self._rescaled: dict[str, set[str]] = {}
         self._searches_left = _MOST_READERS_SEARCHED
 
     def is_unchanged(self, name: str) -> bool:
         """Also in the names, types and order of its columns, which a reader can depend on."""
-        if not self.results.get(name):
+        if not self.results.get(name) or self._rescaled.get(name):
             return False
         old, new = ([(f.name, f.type) for f in v[name].table.schema] for v in (self.old, self.new))
         return old == new or self.new[name].is_source
@@ -114,7 +117,7 @@ class _Project:
             {(f.name.lower(), f.type) for f in v[name].table.schema} for v in (self.old, self.new)
         )
         same = {column.lower() for column, verdict in found.columns.items() if verdict == "same"}
-        return same & {column for column, _ in old & new}
+        return same & {column for column, _ in old & new} - self._rescaled.get(name, set())
 
     def compared(self, name: str) -> Comparison:
         old, new = self.old[name], self.new[name]
@@ -135,6 +138,7 @@ class _Project:
         if old.query is None or new.query is None:
             return self._unknown(name, f"{cause}, and its rows are not known from a query")
         found = self._compared_queries(name, old.query, new.query, changed, is_edited)
+        self._rescaled[name] = self._may_be_rescaled(old.query, new.query, is_edited)
         if found.verdict == "unknown" and changed:
             found = replace(found, reason="; ".join(filter(None, [cause, found.reason])))
         same = {column.lower() for column, verdict in found.columns.items() if verdict == "same"}
@@ -142,6 +146,20 @@ class _Project:
             return found
         columns = {c: "unknown" if v == "same" else v for c, v in found.columns.items()}
         return replace(found, columns=columns, same_row_count=False)
+
+    def _may_be_rescaled(self, old: r.Plan, new: r.Plan, is_edited: bool) -> set[str]:
+        """The columns that may now have 1.00 for 1.0. That is equal, but a reader can print it."""
+        unscaled = [column for column in new.columns if column.type == UNSCALED]
+        if not unscaled:
+            return set()
+        before, after, reads = Origins(old), Origins(new), Reads(new)
+        forms = {column.name.lower(): before.of(column) for column in old.columns}
+        return {
+            column.name.lower()
+            for column in unscaled
+            if (is_edited and forms.get(column.name.lower()) != after.of(column))
+            or any(c.lower() in self._rescaled.get(t, ()) for t, c in reads.stored_behind([column]))
+        }
 
     def _unknown(self, name: str, reason: str) -> Comparison:
         return Comparison("unknown", _all(self.new[name], "unknown"), reason=reason)
@@ -172,7 +190,7 @@ class _Project:
 
     def _by_lineage(self, plan: r.Plan) -> Comparison:
         """Of an unchanged query: a column is the same if all that it depends on is."""
-        reads, steady = Reads(plan), steady_columns(plan)
+        reads, steady = Reads(plan), steady_columns(with_steady_calls_marked(plan))
 
         def is_same(columns: list[Column]) -> bool:
             if steady is None or not steady.issuperset(columns):

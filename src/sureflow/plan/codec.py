@@ -49,7 +49,7 @@ TAGS: Mapping[str, tuple[type, str]] = {
     "expressions.Try": (e.Try, "operand"),
     "expressions.Raises": (e.Raises, "operand type"),
     "expressions.Opaque": (e.Opaque, "name template args type ~place pure known ~untested"),
-    "expressions.Known": (e.Known, "strict raises keeps_sign agrees_with within"),
+    "expressions.Known": (e.Known, "strict raises keeps_sign agrees_with within ~sees_form"),
     "expressions.SortKey": (e.SortKey, "expr descending nulls_first"),
     "expressions.Measure": (
         e.Measure,

@@ -122,6 +122,8 @@ class Known:
     """A function of the catalogue, or `cast`, whose value it has wherever that does not raise."""
     within: int | None = None
     """If set, it agrees only where the size of each argument is below this."""
+    sees_form: bool = False
+    """It depends on its arguments alone, but may tell equal ones apart, such as 1.0 and 1.00."""
 
 
 @dataclass(frozen=True, slots=True)

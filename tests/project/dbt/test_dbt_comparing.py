@@ -53,6 +53,7 @@ def test_a_fan_out_is_shown_and_loses_a_test(tmp_path):
         ("n::numeric(30, 14)", "n::numeric(30, 20)"),
         ("mine(n)", "mine( n )"),
         ("n / 3", "n / 3.0"),
+        ("coalesce(n, 0)::text", "coalesce(n, 0.00)::text"),
         ("round(n, 1)", "round(n, 2)"),
     ],
 )
@@ -61,6 +62,25 @@ def test_what_is_not_modelled_is_not_taken_for_the_same(tmp_path, old, new):
         tmp_path, *(STAGED.replace(", n ", f", {each} as n ") for each in (old, new))
     )
     assert verdicts["staged"] != "same"
+
+
+@pytest.mark.parametrize("adapter", ["postgres", "snowflake", "redshift"])
+def test_a_cast_that_is_not_modelled_is_the_same_where_it_is_unchanged(tmp_path, adapter):
+    old = "select id, md5(cast(n / 3 as text) || email) as email, email::timestamp as n from {t}"
+    verdicts, _ = compared(tmp_path, old, f"with s as ({old}) select * from s", adapter=adapter)
+    assert set(verdicts.values()) == {"same"}
+
+
+def test_an_equal_number_of_another_scale_is_not_the_same_to_a_reader_that_prints_it(tmp_path):
+    for name, zero in (("old", "0"), ("new", "0.00")):
+        (tmp_path / name).mkdir()
+        made = Manifest(tmp_path / name, "postgres").source("t", "n numeric")
+        made.model("filled", f"select coalesce(n, {zero}) as n from {{t}}")
+        made.model("passed", "select n from {filled}")
+        made.model("printed", "select n::text as n from {passed}").write()
+    arguments = ["dbt", "compare", str(tmp_path / "new"), "--state", str(tmp_path / "old")]
+    flows = json.loads(CliRunner().invoke(app, [*arguments, "--json"]).stdout)["flows"]
+    assert [flow["verdict"] for flow in flows] == ["same", "same", "unknown"]
 
 
 def test_an_edited_incremental_model_is_unknown(tmp_path):

@@ -125,7 +125,8 @@ def _volatile(found: Expr) -> Expr:
     inner = bare(found)
     if not isinstance(inner, Opaque) or inner.name == UNREAD:
         return found
-    drawn = replace(inner, name=VOLATILE, pure="")
+    known = inner.known and replace(inner.known, sees_form=False)
+    drawn = replace(inner, name=VOLATILE, pure="", known=known)
     return drawn if inner is found else map_operands(found, lambda e: drawn if e is inner else e)
 
 

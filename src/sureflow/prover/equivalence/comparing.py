@@ -11,6 +11,7 @@ from sureflow.plan.traversal import bottom_up, measures_of
 from sureflow.prover.consistency import check_assumptions
 from sureflow.prover.equivalence import laws
 from sureflow.prover.equivalence.laws import Law
+from sureflow.prover.equivalence.origins import with_steady_calls_marked
 from sureflow.prover.equivalence.proving import EquivalenceProver, Pair
 from sureflow.prover.equivalence.reasoning import LITTLE_WORK, MUCH_WORK
 from sureflow.prover.equivalence.refuting import Refuter
@@ -42,6 +43,7 @@ def compare_plans(
     Without `errors_stop`, an engine may skip an operation that would raise, and go on.
     Without `refute`, no input is searched for.
     """
+    before, after = map(with_steady_calls_marked, (before, after))
     # Every column of the second plan must be its own, even if both plans are one object.
     comparer = _Comparer(before, r.alias(after), tables, Goals(errors_stop=errors_stop), refute)
     return comparer.compare(by)

@@ -1,6 +1,7 @@
 """What an entry can say of a function. The meanings of numbers are in `numbers`."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 from sureflow.frontends.builders import NULL
@@ -36,6 +37,7 @@ def unknown_value(use: Use, gives: Gives, known: Known, *, pure: bool = True) ->
     type_, is_cast = result_type(use, gives), use.name in ("cast", "try_cast")
     args, spelling = use.args[:1] if is_cast else use.args, f"{use.spelling or use.name} {type_}"
     name = "cast" if use.name.startswith("cast") else use.name
+    known = replace(known, sees_form=bool(args) and not pure)
     return Opaque(name, spelling, args, type_, use.build.place, spelling * pure, known=known)
 
 
