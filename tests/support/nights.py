@@ -442,9 +442,8 @@ class History:
             self.source.spec["lookback"] = self.rng.choice([1, 10, 100])
 
     def cure(self):
-        self.run(
-            **{"full_refresh" if self.released or self.rng.random() < 0.3 else "reconcile": True}
-        )
+        rebuilds = self.released or (self.rng.random() < 0.3 and self.source.records())
+        self.run(**{"full_refresh" if rebuilds else "reconcile": True})
 
     def kill(self):
         """The run dies as it notes some step. It is resumed, or else overtaken."""
@@ -515,6 +514,8 @@ class History:
             said_enough = True
         is_right = model.fits(rows)
         assert is_right or (said and said_enough), f"{what} left {rows}, and not {model.rows()}"
+        if said and "table" in self.kind:  # the source may delete a row before it is loaded
+            model.start_from(rows)
         return said
 
 

@@ -15,6 +15,8 @@ from sureflow.prover.equivalence.nodes import Node
 from sureflow.prover.equivalence.terms import Bag, Term, anchors, equalities, simplified
 from sureflow.prover.ranges.domains import equal_means_same
 
+_MOST_SPARE_ROWS = 3
+
 
 class Definition:
     def __init__(self, terms: tuple[Term, ...], parameters: tuple[Node, ...]) -> None:
@@ -51,7 +53,8 @@ def _closed(term: Term, parameters: dict[Node, Node]) -> Term:
             op = value.op._replace(detail=("bound", len(bound)))
             done[value] = bound[value] = n.node(op, (), value.type)
         else:
-            done[value] = n.node(value.op, map(closed, value.args), value.type)
+            args = sorted(value.args, key=term.reads) if value.is_("same") else value.args
+            done[value] = n.node(value.op, map(closed, args), value.type)
         return done[value]
 
     result = term.mapped(closed)
@@ -80,8 +83,37 @@ def is_subquery(value: Node, *names: str) -> bool:
 
 
 def exists(bag: Iterable[Term]) -> Node:
-    parts = as_set(term.giving() for term in bag)
+    parts = map(_null_safe, as_set(term.giving() for term in bag))
     return n.or_(*(n.is_true(n.and_(*_independent_parts(term))) for term in parts))
+
+
+def _null_safe(term: Term) -> Term:
+    """`x = outer` as `x IS NOT DISTINCT FROM outer`, for an `outer` that is not NULL.
+
+    A correlated subquery then has the same terms as the group that it could be joined to.
+    """
+    conditions = []
+    for each in term.conditions:
+        outer = [arg for arg in each.args if not term.reads(arg)]
+        is_tie = each.is_("eq") and len(outer) == 1 and each.args[0].type == each.args[1].type
+        if is_tie and not isinstance(outer[0].type, t.Nested) and outer[0].variables:
+            conditions += [n.same(*each.args), *n.conjuncts(n.present(outer[0]))]
+        else:
+            conditions.append(each)
+    return term._replace(conditions=n.in_order(conditions))
+
+
+def _guarded(name: str, terms: Bag, type_: t.Type, otherwise: Node) -> Node:
+    """The function of a bag, with the conditions that read none of its rows taken outside."""
+    terms = list(map(_null_safe, terms))
+    shared = set.intersection(
+        *({c for c in each.conditions if not each.reads(c)} for each in terms)
+    )
+    terms = [
+        each._replace(conditions=tuple(c for c in each.conditions if c not in shared))
+        for each in terms
+    ]
+    return n.case(n.and_(*shared), applied(name, terms, type_), otherwise)
 
 
 def _independent_parts(term: Term) -> Iterator[Node]:
@@ -126,7 +158,35 @@ def _set_step(term: Term) -> Bag | None:
         is_union = condition.is_("or") and not loose.isdisjoint(condition.variables)
         if is_union and any(map(is_subquery, n.below([condition]))):
             return [rest.where(choice) for choice in condition.args]
-    return _with_outer_values(term)
+    return _without_spare_rows(term) or _with_outer_values(term)
+
+
+def _without_spare_rows(term: Term) -> Bag | None:
+    """Rows need not be looked for if other rows of the term meet all that is asked of them."""
+    rows = [each for each in term.conditions if each.op.kind == "has" and each.op.detail]
+    free = set(term.variables).difference(*(each.variables for each in term.outputs))
+    spares = [row for row in rows if len(free.intersection(row.args)) == len(row.args) > 0]
+    known = set(term.conditions)
+    known |= {n.present(value) for value, _, is_present in equalities(known) if is_present}
+
+    def merged(spare: Node, moved: dict[Node, Node], depth: int) -> Iterator[Term]:
+        for other in (row for row in rows if row.op == spare.op):
+            now = moved | dict(zip(spare.args, other.args, strict=True))
+            kept = frozenset[Node]().union(*(each.variables for each in now.values()))
+            if not kept.isdisjoint(now):
+                continue
+            result = term.mapped(n.replacer(now))
+            parts = (part for each in result.conditions for part in n.conjuncts(each))
+            if (unmet := next((part for part in parts if part not in known), None)) is None:
+                yield result._replace(variables=tuple(v for v in term.variables if v not in now))
+            elif depth < _MOST_SPARE_ROWS:
+                for row in spares:
+                    if unmet.variables.issuperset(row.args) and kept.isdisjoint(row.args):
+                        yield from merged(row, now, depth + 1)
+
+    if found := next((result for spare in spares for result in merged(spare, {}, 1)), None):
+        use(Law.SOME_ROW)
+    return [found] if found else None
 
 
 def _padded_variables(padded: Node, rest: Term) -> set[Node]:
@@ -156,7 +216,7 @@ def total(bag: Iterable[Term], type_: t.Type) -> Node:
     if len(terms) == 1 and not terms[0].variables:
         use(Law.ONE_ROW_GROUP)
         return n.case(terms[0].condition, n.coalesce(terms[0].outputs[0], zero), zero)
-    return applied("total", terms, type_) if terms else zero
+    return _guarded("total", terms, type_, zero) if terms else zero
 
 
 def extreme(name: str, bag: Iterable[Term], type_: t.Type) -> Node:
@@ -165,7 +225,7 @@ def extreme(name: str, bag: Iterable[Term], type_: t.Type) -> Node:
     if len(terms) == 1 and not terms[0].reads(value := terms[0].outputs[0]):
         use(Law.ONE_ROW_GROUP)
         return n.case(exists(terms), value, n.null(type_))
-    return applied(name, terms, type_) if terms else n.null(type_)
+    return _guarded(name, terms, type_, n.null(type_)) if terms else n.null(type_)
 
 
 def distinct(bag: Bag) -> Bag:

@@ -27,7 +27,8 @@ from sureflow.plan.expressions import (
     parts_of,
     substitute,
 )
-from sureflow.plan.traversal import bottom_up, inputs
+from sureflow.plan.logic import all_of, conjuncts
+from sureflow.plan.traversal import bottom_up, inputs, rewrite_plan
 from sureflow.prover.equivalence import nodes as n
 from sureflow.prover.equivalence import subqueries as q
 from sureflow.prover.equivalence.nodes import Node, Undecided
@@ -91,6 +92,7 @@ class Translator:
         self._orders: dict[r.Plan, tuple[SortKey, ...]] = {}
 
     def bag(self, plan: r.Plan) -> Bag:
+        plan = rewrite_plan(plan, _with_filter_pushed)
         for node in bottom_up(plan):
             self._orders[node] = self._order_of(node)
         return self._rows(plan, {})
@@ -343,6 +345,20 @@ class Translator:
             [row] = q.padded(rows, [column.type for column in added]) if plan.keep_empty else rows
             bag.append(_with(plan.source, term.times(row.giving()), row.outputs))
         return bag
+
+
+def _with_filter_pushed(node: r.Plan) -> r.Plan:
+    """A filter that drops branches of a union must do so before a join multiplies them out."""
+    if not (isinstance(node, r.Filter) and isinstance(join := node.source, r.Join)):
+        return node
+    if join.kind != "inner" or join.lateral:
+        return node
+    tests, sides = list(conjuncts(node.condition)), []
+    for side in (join.left, join.right):
+        own = [test for test in tests if set(columns_in(test)) <= set(side.columns)]
+        tests = [test for test in tests if test not in own]
+        sides.append(_with_filter_pushed(r.Filter(side, all_of(own))) if own else side)
+    return r.Filter(replace(join, left=sides[0], right=sides[1]), all_of(tests))
 
 
 def _scope(plan: r.Plan, term: Term, outer: Scope) -> Scope:
