@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from sureflow import errors, load_project
+from sureflow.run.incremental.change_planner import ChangePlanner
 from sureflow.run.strategies.stager import Stager
 from tests.support.lakes import LAKES, bag, ints
 from tests.support.stores import project
@@ -74,7 +75,7 @@ def test_any_target_is_kept_equal_to_a_recompute(target, delta, tmp_path):
 
 
 @only("duckdb", "postgres")
-def test_an_edit_in_a_database_is_found_by_verify_and_audit(target, delta, tmp_path):
+def test_an_edit_in_a_database_is_found_and_repaired(target, delta, tmp_path, monkeypatch):
     delta.create("a", ints("k v", (1, 1), (2, 2)))
     folder = project(tmp_path, KEPT % ", key: [k]", lake=delta.url, w=target.url)
     folder.run()
@@ -82,12 +83,13 @@ def test_an_edit_in_a_database_is_found_by_verify_and_audit(target, delta, tmp_p
     assert refresh_of(folder.run())["how"] == "changed"
     target.sql("UPDATE out SET v = 9 WHERE k = 1")
     assert codes(folder.sureflow("verify", expect=7), "problems") == ["SF703"]
-    assert codes(folder.run("--audit")) == ["SF610"]
+    assert codes(folder.run()) == ["SF610"]
     target.sql("DELETE FROM out WHERE k = 1")
     assert codes(folder.run()) == ["SF610"]
     assert target.rows() == {(1, 1): 1, (2, 5): 1}
     target.sql("UPDATE out SET v = 9 WHERE k = 1")
     delta.delete("a", "k = 1")
+    monkeypatch.setattr(ChangePlanner, "_require_intact", lambda *_: None)  # edited after that
     assert codes(folder.run(expect=7), "problems") == ["SF611"]
 
 

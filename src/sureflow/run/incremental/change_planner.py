@@ -151,7 +151,7 @@ class ChangePlanner:
             )
 
     def _require_intact(self, mapping: TargetMapping, expected: Checksum) -> None:
-        """A lake's log or a database's count is enough. Otherwise, or in an audit, read it."""
+        """A lake's log is enough. Any other table is read: a restore may keep its count."""
         store, table, audit = self._store, mapping.table, self._env.options.audit
         if store.is_damaged(table.name):
             self._require_same(mapping, expected, None)
@@ -160,8 +160,6 @@ class ChangePlanner:
             return
         try:
             stored = store.stored(table)
-            if stored and stored.searchable and not audit and stored.count() == expected.rows:
-                return
             found = self._env.executor.read_back(stored).checksum if stored else None
         except SchemaError:
             found = None
