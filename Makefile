@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test lint constraints soundness dialects proofs fuzz bench migration nightly nights crash refreshes engines cluster cluster-tests
+.PHONY: demo test lint constraints soundness dialects proofs fuzz bench bench-diff migration nightly nights crash refreshes engines cluster cluster-tests
 
 demo: .venv/demo.installed
 	$(BIN)/python examples/flights/get_data.py
@@ -103,6 +103,16 @@ bench: .venv/dev.installed .venv/dbt.installed build/peers/installed
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m benchmarks $(ONLY)
 	$(if $(ONLY),,$(BIN)/python -m benchmarks.scale)
+
+# `sureflow diff` beside reladiff and datacompy, which needs an older Polars than the other peers.
+bench-diff: .venv/dev.installed build/diff-peers/installed
+	$(BIN)/python -m compileall -q src
+	$(BIN)/python -m benchmarks.diff_tables $(OPTIONS)
+
+build/diff-peers/installed: benchmarks/peers/diff-requirements.txt
+	$(PYTHON) -m venv build/diff-peers
+	build/diff-peers/bin/python -m pip install --quiet --disable-pip-version-check -r $<
+	touch $@
 
 build/peers/installed: benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv build/peers

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         min_rows,
         or_null,
         references,
+        same_rows,
         same_rows_as,
         unique,
     )
@@ -45,6 +46,7 @@ __all__ = [
     "min_rows",
     "or_null",
     "references",
+    "same_rows",
     "same_rows_as",
     "sql",
     "transform",
@@ -52,7 +54,7 @@ __all__ = [
     "verify",
 ]
 
-_RULES = "approx conserves fresh max_rows min_rows or_null references same_rows_as unique"
+_RULES = "approx conserves fresh max_rows min_rows or_null references same_rows same_rows_as unique"
 
 __getattr__ = lazy_names(
     __name__,

@@ -206,8 +206,9 @@ def test_a_wrong_change_of_a_versioned_source_is_found(id_):
     source.keys.append(3)
     source.lie = [9]
     if id_:
-        with pytest.raises(errors.AuditError, match="recompute"):
+        with pytest.raises(errors.AuditError, match="recompute") as raised:
             node.refresh(audit=True)
+        assert "1 only on the left\n    k = 9" in raised.value.diagnostic.cause
     assert node.refresh(full=bool(id_))["out"].how == "recomputed"
     assert bag(node.to_arrow()) == {(1,): 1, (2,): 1, (3,): 1}
 

@@ -117,11 +117,15 @@ def test_broken_rules_and_assertions_name_the_same_rows(twins):
 validate:
   parts: {query: SELECT part FROM t WHERE id < 2, expected: [0, 0, 5]}
   many: {query: SELECT 1 FROM t, expected: [1]}
-flows: {out: {from: t, to: w.out}}""")
+  alike: {table: t, rules: [same_rows(most)]}
+flows:
+  most: {sql: SELECT * FROM t WHERE id > 0}
+  out: {from: t, to: w.out}""")
     twins.parquet("t", "SELECT n AS id, least(n, 4998) AS part FROM range(5000) t(n)")
     alone, spread = twins.both()
     assert (spread["exit_code"], spread["assertions"]) == (9, alone["assertions"])
-    assert [(r["status"], r["bad_rows"]) for r in spread["rules"]] == [("broken", 1), ("broken", 2)]
+    assert {r["status"] for r in spread["rules"]} == {"broken"}
+    assert sorted(r["bad_rows"] for r in spread["rules"]) == [1, 1, 2]
     assert twins.there.rows("out") is None
 
 

@@ -25,6 +25,8 @@ HOUR_AGO = (dt.datetime.now(dt.UTC) - dt.timedelta(hours=1)).strftime("%Y-%m-%d 
         ("max_rows(1)", "id,n / 1,1", B, 1),
         ("min_rows(2)", B, "id,n / 1,1", 1),
         ("same_rows_as(b)", B, "id,n / 1,1", 1),
+        ("same_rows(b)", "N,id / 6.0,2 / 5.0,1", "id,n / 1,5 / 2,7", 1),
+        ("same_rows(b)", B, "id,n / 1,5 / 2,6 / 2,6 / 2,6", 2),
         ("conserves(n, b.n)", "id,n / 1,11", "id,n / 1,12", 1),
         # With the clock in its id, two workers would collect different tests.
         pytest.param(

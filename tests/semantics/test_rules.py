@@ -20,6 +20,7 @@ SCHEMAS = dict.fromkeys("tu", t.Schema((t.Field("a", t.FLOAT64),)))
         ("max_rows(1)", [1.0], [1.0, 1.0]),
         ("min_rows(1)", [None], []),
         ("same_rows_as(u)", [None, None], [1.0]),
+        ("same_rows(u)", [2.0, 1.0], [1.0, 2.0, 2.0]),
         ("conserves(a, u.a)", [3.0, None], [2.0]),
     ],
 )

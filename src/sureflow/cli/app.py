@@ -177,15 +177,16 @@ def compare_with(
     project: Project = _HERE,
     param: Param = None,
     fail_on: compare.FailOn = None,
+    data: compare.Data = False,
     state_dir: StateDir = None,
     env: Env = None,
     json: Json = False,
     form: compare.Form = compare.ChangeFormat.text,
 ) -> None:
-    """Prove what a change leaves the same, and show what it changes. No data moves."""
+    """Prove what a change leaves the same, and show what it changes. Nothing is written."""
     with reporting(json, compare.error_format(form), project):
         commands = _commands(project, state_dir, env=env)
-        found = commands.compare(base, _selection(None, None, param))
+        found = commands.compare(base, _selection(None, None, param), data=data)
         form = compare.ChangeFormat.json if json else form
         compare.show_changes(found, form, fail_on, commands.project.path)
 

@@ -28,6 +28,14 @@ class Failure(StrEnum):
 
 
 Form = Annotated[ChangeFormat, typer.Option("--format", help="What to print on standard output.")]
+Data = Annotated[
+    bool,
+    typer.Option(
+        "--data",
+        help="Also compute each table that differs or is unknown both ways, from today's sources,"
+        " and show the rows that change.",
+    ),
+]
 FailOn = Annotated[
     list[Failure] | None,
     typer.Option(

@@ -25,6 +25,7 @@ _USAGE = {
     "references": "references(a, table.b), or references((a, b), table.(c, d))",
     "max_rows": "max_rows(1000)",
     "min_rows": "min_rows(1)",
+    "same_rows": "same_rows(table)",
     "same_rows_as": "same_rows_as(table)",
     "conserves": "conserves(a, table.b)",
     "fresh": "fresh(a, interval 6 hour)",
@@ -49,7 +50,7 @@ def table_in(text: Text) -> str | None:
         tokens = reader.tokens
         while (form := reader.form(tokens)) and form[0] in _WRAPPERS and len(form[1]) == 1:
             tokens = form[1][0]
-        if not form or form[0] not in ("references", "conserves", "same_rows_as"):
+        if not form or form[0] not in ("references", "conserves", "same_rows", "same_rows_as"):
             return None
         rule = reader.rule(tokens, ())
     return rule.table.text if isinstance(rule, StatedRule) and rule.table else None
@@ -91,7 +92,7 @@ class _Reader:
                 return replace(rule, columns=sum(map(self._names, arguments), ()))
             case "max_rows" | "min_rows", [count]:
                 return replace(rule, argument=self._count(count))
-            case "same_rows_as", [table]:
+            case "same_rows" | "same_rows_as", [table]:
                 return replace(rule, table=self._table(table))
             case "fresh", [column, age]:
                 return replace(rule, columns=self._names(column), argument=self.age(age))

@@ -45,15 +45,25 @@ def min_rows(n: int) -> StatedRule:
     return StatedRule("min_rows", f"min_rows({_count(n)})", argument=_count(n))
 
 
+def same_rows(table: Any) -> StatedRule:
+    """The table has the very rows of the input `table`, each as often, as `diff` compares them."""
+    return _with_table("same_rows", table)
+
+
 def same_rows_as(table: Any) -> StatedRule:
-    """The table has as many rows as the input `table`: its name, or the Ibis table."""
+    """The table has as many rows as the input `table`. Only the counts are compared."""
+    return _with_table("same_rows_as", table)
+
+
+def _with_table(kind: str, table: Any) -> StatedRule:
+    """`table` is a name, or the Ibis table."""
     if isinstance(table, str):
         name = table
     else:
         from sureflow.frontends.ibis.rules import table_name
 
         name = table_name(table)
-    return StatedRule("same_rows_as", f"same_rows_as({name})", table=Name(name))
+    return StatedRule(kind, f"{kind}({name})", table=Name(name))
 
 
 def conserves(column: Any, *, of: Any) -> StatedRule:
@@ -166,6 +176,9 @@ def _bind_stated(rule: StatedRule, schema: Schema, tables: Mapping[str, Schema])
     others = [_field(name, tables[table], rule, f"`{table}` has") for name in rule.other_columns]
     if rule.kind == "same_rows_as":
         return rules.SameRowsAs(table, **stated)
+    if rule.kind == "same_rows":
+        partners = _partners(rule, schema, table, tables[table])
+        return rules.SameRows(table, schema.names, partners, **stated)
     if len(fields) != len(others) or (rule.kind == "conserves" and len(fields) != 1):
         message = f"`{rule.label}` compares {len(fields)} columns with {len(others)}"
         raise wrong_rule(message, rule.place, "name as many on each side; conserves takes one")
@@ -174,6 +187,19 @@ def _bind_stated(rule: StatedRule, schema: Schema, tables: Mapping[str, Schema])
     if rule.kind == "conserves":
         return rules.Conserves(names[0], table, others[0].name, **stated)
     return rules.References(names, table, tuple(other.name for other in others), **stated)
+
+
+def _partners(rule: StatedRule, schema: Schema, table: str, other: Schema) -> tuple[str, ...]:
+    """Return the other table's name for each column. Both must have the same columns."""
+    folded = {name.casefold(): name for name in other.names}
+    found = {n: n if n in other.names else folded.get(n.casefold(), "") for n in schema.names}
+    alone = [name for name, partner in found.items() if not partner]
+    alone += [name for name in other.names if name not in found.values()]
+    if alone or len(found) != len(other.names):
+        listed = ", ".join(f"`{name}`" for name in alone or schema.names)
+        message = f"`{rule.label}` needs the same columns in both tables, and only one has {listed}"
+        raise wrong_rule(message, rule.place, f"compare with a view of `{table}` that has the same")
+    return tuple(found.values())
 
 
 def _check_types(rule: StatedRule, own: Field, other: Field) -> None:

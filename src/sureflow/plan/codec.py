@@ -79,6 +79,7 @@ TAGS: Mapping[str, tuple[type, str]] = {
     "rules.MaxRows": (rules.MaxRows, "~label ~place count"),
     "rules.MinRows": (rules.MinRows, "~label ~place count"),
     "rules.SameRowsAs": (rules.SameRowsAs, "~label ~place table"),
+    "rules.SameRows": (rules.SameRows, "~label ~place table columns other_columns"),
     "rules.Conserves": (rules.Conserves, "~label ~place column table source_column"),
     "rules.Fresh": (rules.Fresh, "~label ~place column age"),
     "rules.Table": (rules.Table, "schema rules"),

@@ -78,6 +78,15 @@ class SameRowsAs(_Stated):
 
 
 @dataclass(frozen=True, slots=True)
+class SameRows(_Stated):
+    """The table and `table` are equal as bags. `columns` stand for its `other_columns`."""
+
+    table: str
+    columns: tuple[str, ...]
+    other_columns: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Conserves(_Stated):
     """The sum of `column` equals that of `source_column` in `table`. No values sum to zero."""
 
@@ -95,8 +104,9 @@ class Fresh(_Stated):
 
 
 Rule: TypeAlias = (
-    Condition | Unique | References | MaxRows | MinRows | SameRowsAs | Conserves | Fresh
+    Condition | Unique | References | MaxRows | MinRows | SameRows | SameRowsAs | Conserves | Fresh
 )
+_OfTwoTables: TypeAlias = References | SameRows | SameRowsAs | Conserves
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,7 +122,7 @@ def own_columns(rule: Rule) -> tuple[str, ...]:
     match rule:
         case Condition():
             return tuple(column.name for column in columns_in(rule.expr))
-        case Unique() | References():
+        case Unique() | References() | SameRows():
             return rule.columns
         case Conserves() | Fresh():
             return (rule.column,)
@@ -124,15 +134,17 @@ def other_columns(rule: Rule) -> tuple[str, ...]:
     """Those of its `other_table`."""
     if isinstance(rule, References):
         return rule.parent_columns
+    if isinstance(rule, SameRows):
+        return rule.other_columns
     return (rule.source_column,) if isinstance(rule, Conserves) else ()
 
 
 def other_table(rule: Rule) -> str | None:
     """The table that `rule` compares its own with."""
-    return rule.table if isinstance(rule, References | SameRowsAs | Conserves) else None
+    return rule.table if isinstance(rule, _OfTwoTables) else None
 
 
 def rename_other_table(rule: Rule, names: Mapping[str, str]) -> Rule:
-    if isinstance(rule, References | SameRowsAs | Conserves):
+    if isinstance(rule, _OfTwoTables):
         return replace(rule, table=names.get(rule.table, rule.table))
     return rule

@@ -41,9 +41,9 @@ class Project:
         return plan_json(checked, dialect)
 
     def compare(
-        self, base: str | os.PathLike[str], *, fail_on: Sequence[str] = ()
+        self, base: str | os.PathLike[str], *, fail_on: Sequence[str] = (), data: bool = False
     ) -> dict[str, Any]:
-        found = self._commands.compare(os.fspath(base), self._selection(None, ()))
+        found = self._commands.compare(os.fspath(base), self._selection(None, ()), data=data)
         found.raise_errors([fail_on] if isinstance(fail_on, str) else fail_on)
         return found.to_json()
 

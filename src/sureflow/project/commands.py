@@ -74,11 +74,11 @@ class Commands:
                 warnings.append(replace(error.diagnostic, severity="warning"))
         return replace(checked, more=tuple(warnings))
 
-    def compare(self, base: str, selection: Selection) -> "ChangeReport":
+    def compare(self, base: str, selection: Selection, *, data: bool = False) -> "ChangeReport":
         """Compare the project with a git revision, or with the one in another folder."""
         from sureflow.project.comparing import compare_with
 
-        return compare_with(self.project, base, selection, self._cache)
+        return compare_with(self.project, base, selection, self._cache, data=data)
 
     def preview(self, flow: str, selection: Selection, rows: int) -> dict[str, pa.Table]:
         """The first rows of each table of a flow, computed from the sources."""

@@ -1,7 +1,7 @@
 """`compare`: what a project computes differently from another version of it."""
 
 from contextlib import closing, nullcontext
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 from sureflow.errors import StoreError
@@ -28,25 +28,40 @@ _KEEP_THE_ROWS = frozenset(
 
 
 def compare_with(
-    project: ProjectFile, base: str, selection: Selection, cache: Path
+    project: ProjectFile, base: str, selection: Selection, cache: Path, *, data: bool = False
 ) -> ChangeReport:
     """`base` is a folder or project file, or else a git revision."""
-    graph, _ = project.graph(selection, cache / "files", offline=True)
+    graph, _ = project.graph(selection, cache / "files", offline=not data)
     is_folder = _is_project(Path(base), project.path.name)
     opened = nullcontext(Path(base)) if is_folder else checked_out(base, project.path)
     with closing(graph), opened as path:
         earlier = ProjectFile.read(path, project.environment)
-        old_graph = _earlier_graph(earlier, project, graph, selection)
-        old_graph.close()
-    before, after = (
-        prove_graph(each, CachingProver(cache / "proofs")) for each in (old_graph, graph)
-    )
-    old, new = (
-        _versions(earlier, selection, old_graph, before),
-        _versions(project, selection, graph, after),
-    )
-    with deep_stack(None):
-        return ChangeReport(compare_versions(old, new), _lost(before, after))
+        with closing(_earlier_graph(earlier, project, graph, selection)) as old_graph:
+            before, after = (
+                prove_graph(each, CachingProver(cache / "proofs")) for each in (old_graph, graph)
+            )
+            old, new = (
+                _versions(earlier, selection, old_graph, before),
+                _versions(project, selection, graph, after),
+            )
+            with deep_stack(None):
+                report = ChangeReport(compare_versions(old, new), _lost(before, after))
+            return _with_data(report, [old_graph, graph], old, new) if data else report
+
+
+def _with_data(
+    report: ChangeReport,
+    graphs: list[Graph],
+    old: dict[str, Version],
+    new: dict[str, Version],
+) -> ChangeReport:
+    from sureflow.project.data_comparison import diff_on_data
+
+    names = (c.name for c in report.changes if c.verdict in ("different", "unknown"))
+    tables = {name: (old[name].table, new[name].table) for name in names}
+    both = graphs[0].sources.keys() & graphs[1].sources.keys()
+    shared = {name for name in both if old[name].settings == new[name].settings}
+    return replace(report, data=dict(diff_on_data(graphs, tables, shared)))
 
 
 def _earlier_graph(

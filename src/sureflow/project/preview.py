@@ -23,7 +23,7 @@ from sureflow.run.inputs import Inputs
 
 def preview_rows(graph: Graph, name: str, rows: int) -> dict[str, pa.Table]:
     """The first rows of a source, or of each table of a flow, by table."""
-    views = inline_views((o.name, _lenient(f, o)) for f in graph.flows for o in f.outputs)
+    views = as_views(graph)
     shown = [output.name for f in graph.flows if f.name == name for output in f.outputs] or [name]
     lenient = any(flow.settings.dead_letters for flow in graph.flows)
     with tempfile.TemporaryDirectory(prefix="sureflow-") as scratch:
@@ -42,6 +42,11 @@ def preview_rows(graph: Graph, name: str, rows: int) -> dict[str, pa.Table]:
             except SureflowError as error:
                 raise type(error).from_diagnostic(withheld(error.diagnostic, sensitive)) from None
             return {name: _masked(table, sensitive) for name, table in found.items()}
+
+
+def as_views(graph: Graph) -> dict[str, Plan]:
+    """Return each flow's tables as queries of the sources alone."""
+    return inline_views((o.name, _lenient(f, o)) for f in graph.flows for o in f.outputs)
 
 
 def _masked(table: pa.Table, sensitive: frozenset[str]) -> pa.Table:

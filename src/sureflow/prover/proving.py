@@ -115,7 +115,7 @@ class Prover:
                 if all(is_summable(column.type, self.context.ideal) for column in (ours, theirs)):
                     return self._same_total(ours, table, theirs)
                 return None
-            case rules.Fresh():
+            case rules.Fresh() | rules.SameRows():
                 return None
             case _:
                 assert_never(rule)

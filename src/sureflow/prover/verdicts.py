@@ -53,6 +53,8 @@ def _only_null_breaks(prover: Prover, rule: rules.Condition | rules.Unique) -> b
 def _reason(prover: Prover, rule: Rule) -> str:
     if isinstance(rule, rules.Fresh):
         return "it depends on the clock, so it can only be checked on the data"
+    if isinstance(rule, rules.SameRows):
+        return "`same_rows` is never proved, so it can only be checked on the data"
     if isinstance(rule, rules.Condition | rules.Unique) and _only_null_breaks(prover, rule):
         return f"only NULL can break it; if NULL is allowed, write `or_null({rule.label})`"
     if isinstance(rule, rules.Condition):

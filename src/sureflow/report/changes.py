@@ -2,15 +2,18 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sureflow.errors import Diagnostic, Place, UsageError, VerificationError
 from sureflow.graph.changes import Change
 from sureflow.report.findings import Case, Findings
 from sureflow.report.markdown import blocks_markdown
 from sureflow.report.outline import Block, Grid, Heading, Message, Paragraph
+
+if TYPE_CHECKING:
+    from sureflow.verification.diff.results import TableDiff
 
 _ORDER = ("different", "unknown", "removed", "added", "same")
 
@@ -24,9 +27,24 @@ class Lost(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
+class NotComputed:
+    """One version of a table fails on today's data."""
+
+    reason: str
+
+    def __str__(self) -> str:
+        return f"not compared: {self.reason}"
+
+    def to_json(self) -> dict[str, Any]:
+        return {"status": "not_compared", "reason": self.reason}
+
+
+@dataclass(frozen=True, slots=True)
 class ChangeReport:
     changes: Sequence[Change]
     lost: Sequence[Lost]
+    data: "Mapping[str, TableDiff | NotComputed]" = field(default_factory=dict)
+    """With `--data`: how the old rows, on the left, differ from the new ones on today's inputs."""
 
     @property
     def shown(self) -> list[Change]:
@@ -42,6 +60,9 @@ class ChangeReport:
 
     def to_json(self) -> dict[str, Any]:
         flows = [change.to_json() for change in self.changes]
+        for flow in flows:
+            if flow["name"] in self.data:
+                flow["data"] = self.data[flow["name"]].to_json()
         return {"flows": flows, "lost": [{"subject": s, "rule": r} for s, r, _ in self.lost]}
 
     def _details(self, change: Change) -> Iterator[str]:
@@ -52,6 +73,21 @@ class ChangeReport:
         if found.counterexample:
             yield str(found.counterexample)
         yield from (f"note: {note}" for note in found.notes)
+        if change.name in self.data:
+            yield f"on today's data, {self.data[change.name]}"
+
+    def _differs_on_data(self, change: Change) -> bool:
+        found = self.data.get(change.name)
+        return not (found is None or isinstance(found, NotComputed) or found.same)
+
+    def _on_data(self, change: Change) -> str:
+        found = self.data.get(change.name)
+        if found is None or isinstance(found, NotComputed):
+            return str(found or "")
+        counts = {"added": found.only_right, "removed": found.only_left, "changed": found.changed}
+        parts = [f"{count:,} {what}" for what, count in counts.items() if count]
+        parts += ["the columns differ"] * bool(found.problems)
+        return f"{found.right:,} rows: {', '.join(parts) or 'the same'}"
 
     def text(self) -> str:
         lines = []
@@ -64,15 +100,20 @@ class ChangeReport:
     def markdown(self) -> str:
         blocks: list[Block] = [Paragraph(self.summary())]
         if self.shown:
-            rows = [(c.name, c.verdict, _columns(c) or c.found.reason) for c in self.shown]
-            blocks.append(Grid(("Table", "Verdict", "Columns"), rows))
+            header = ["Table", "Verdict", "Columns"] + ["On today's data"] * bool(self.data)
+            rows = [
+                (c.name, c.verdict, _columns(c) or c.found.reason, self._on_data(c))[: len(header)]
+                for c in self.shown
+            ]
+            blocks.append(Grid(header, rows))
         if self.lost:
             rules = [(each.subject, each.rule) for each in self.lost]
             blocks += [Heading("No longer proved"), Grid(("Table", "Rule"), rules)]
         detailed = [
             change
             for change in self.shown
-            if change.is_edited and (change.found.counterexample or change.found.notes)
+            if (change.is_edited and (change.found.counterexample or change.found.notes))
+            or self._differs_on_data(change)
         ]
         blocks += [Heading("Details")] if detailed else []
         for change in detailed:
@@ -96,15 +137,11 @@ class ChangeReport:
                 cases.append(Case(change.name, "unchanged", "passed"))
                 continue
             how = {"different": "gives other rows", "removed": "is removed"}
-            message = f"`{change.name}` {how.get(change.verdict, 'is not proved the same')}"
-            code = "SF241" if change.verdict == "unknown" else "SF240"
+            kind = "different" if self._differs_on_data(change) else change.verdict
+            message = f"`{change.name}` {how.get(kind, 'is not proved the same')}"
+            code = "SF241" if kind == "unknown" else "SF240"
             cause = "\n".join(self._details(change))
-            add(
-                change.name,
-                "unchanged",
-                change.verdict,
-                Diagnostic(code, message, change.place, cause),
-            )
+            add(change.name, "unchanged", kind, Diagnostic(code, message, change.place, cause))
         for subject, rule, place in self.lost:
             message = f"`{rule}` of `{subject}` is no longer proved"
             add(subject, rule, "lost", Diagnostic("SF242", message, place))

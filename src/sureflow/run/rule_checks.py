@@ -11,7 +11,7 @@ from sureflow.plan.rules import Condition, References, Rule, Unique, other_table
 from sureflow.run.env import RunEnv
 from sureflow.run.outcome import Outcome
 from sureflow.run.planning import RunPlan
-from sureflow.verification.assertions import Checked, rule_result
+from sureflow.verification.assertions import Checked, limit_of, rule_result
 from sureflow.verification.results import Evidence, Finding, RuleResult
 from sureflow.verification.rules import check_rules
 from sureflow.verification.session import QuerySession
@@ -45,7 +45,8 @@ def not_built(claim: Claim, *, failed: bool) -> RuleResult:
 def _unchecked(claim: Claim) -> RuleResult:
     table = claim.table if claim.table != claim.subject else None
     if claim.handling == "proved":
-        return RuleResult(claim.subject, claim.kind, claim.rule.label, "holds", "proved", table)
+        held = RuleResult(claim.subject, claim.kind, claim.rule.label, "holds", "proved", table)
+        return replace(held, detail=limit_of(claim.rule))
     result = RuleResult(claim.subject, claim.kind, claim.rule.label, "not_run", "data", table)
     if claim.handling == "check":
         return result

@@ -2,11 +2,13 @@
 
 import datetime as dt
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import Any, assert_never
 
 from sureflow.errors import EvaluationError
+from sureflow.plan import types as t
 from sureflow.plan.relations import new_columns
 from sureflow.plan.rules import (
     Condition,
@@ -16,6 +18,7 @@ from sureflow.plan.rules import (
     MinRows,
     References,
     Rule,
+    SameRows,
     SameRowsAs,
     Unique,
 )
@@ -54,6 +57,12 @@ def holds(
             return len(rows) >= rule.count
         case SameRowsAs():
             return len(rows) == len(tables[rule.table])
+        case SameRows():
+            for mine, theirs in zip(rule.columns, rule.other_columns, strict=True):
+                _require_plain(schemas[table][mine].type, schemas[rule.table][theirs].type)
+            sides = (project(table, rule.columns), project(rule.table, rule.other_columns))
+            own_rows, other_rows = (Counter(map(_comparable, side)) for side in sides)
+            return own_rows == other_rows
         case Conserves():
             own = _total(project(table, [rule.column]))
             return bool(key(own) == key(_total(project(rule.table, [rule.source_column]))))
@@ -61,6 +70,13 @@ def holds(
             raise Unmodelled("`fresh` depends on the clock")
         case _:
             assert_never(rule)
+
+
+def _require_plain(mine: t.Type, theirs: t.Type) -> None:
+    """`diff` has its own rules for JSON, for intervals, and for a double beside a decimal."""
+    are_exact = all(isinstance(each, t.Integer | t.Decimal) for each in (mine, theirs))
+    if not (are_exact or mine == theirs) or {t.JSON, t.INTERVAL} & set(t.parts(mine)):
+        raise Unmodelled(f"`same_rows` on {mine} and {theirs} is decided on the data")
 
 
 def _comparable(values: Row) -> Any:

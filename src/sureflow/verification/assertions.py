@@ -17,7 +17,7 @@ from sureflow.io.metadata.json_records import record_json
 from sureflow.plan.arrow import to_rows
 from sureflow.plan.display import json_value
 from sureflow.plan.relations import Plan, schema_of
-from sureflow.plan.rules import Rule
+from sureflow.plan.rules import Rule, SameRowsAs
 from sureflow.plan.types import Row, Schema
 from sureflow.verification.results import (
     EXAMPLES,
@@ -43,9 +43,16 @@ def rule_result(
     broken = finding.bad_rows > (max_bad if finding.countable else 0)
     result = RuleResult(subject, kind, rule.label, "broken" if broken else "holds", evidence)
     if not finding.bad_rows:
-        return result
+        return replace(result, detail=limit_of(rule))
     detail = finding.detail if broken else f"{finding.detail}; `max_bad` allows {max_bad}"
     return replace(result, bad_rows=finding.bad_rows, examples=finding.examples, detail=detail)
+
+
+def limit_of(rule: Rule) -> str | None:
+    """Say what a rule that holds does not show, where its name may suggest more."""
+    if isinstance(rule, SameRowsAs):
+        return "only the counts of rows are compared; `same_rows` compares their values"
+    return None
 
 
 def not_run(assertion: Assertion, kind: Literal["validate", "verify"], why: str) -> Checked:

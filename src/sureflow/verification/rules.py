@@ -8,7 +8,7 @@ from typing import assert_never
 import numpy as np
 import pyarrow as pa
 
-from sureflow.plan.display import show_json_value
+from sureflow.plan.display import json_value, show_json_value
 from sureflow.plan.expressions import Column, Expr, Measure, SortKey, Try
 from sureflow.plan.logic import TRUE, all_of, is_not_null, is_not_true
 from sureflow.plan.relations import Aggregate, Columns, Filter, Join, Plan, Sort, by_name, select
@@ -20,6 +20,7 @@ from sureflow.plan.rules import (
     MinRows,
     References,
     Rule,
+    SameRows,
     SameRowsAs,
     Unique,
 )
@@ -28,6 +29,7 @@ from sureflow.redaction import MASK
 from sureflow.semantics.calls import call, literal, measure
 from sureflow.semantics.interpreter import evaluate
 from sureflow.semantics.properties import may_raise
+from sureflow.verification.diff.datasets import diff_datasets, stored_or_computed
 from sureflow.verification.expectations import show
 from sureflow.verification.results import Finding
 from sureflow.verification.session import QuerySession
@@ -40,7 +42,7 @@ def check_rules(data: QuerySession, table: str, rules: Sequence[Rule]) -> list[F
     rows = data.scan(table)
     measures = {index: m for index, rule in enumerate(rules) if (m := _measure(rule, rows))}
     values = dict(zip(measures, _aggregate(data, rows, list(measures.values())), strict=True))
-    return [_finding(data, rows, rule, values, index) for index, rule in enumerate(rules)]
+    return [_finding(data, table, rows, rule, values, index) for index, rule in enumerate(rules)]
 
 
 def count_rows(data: QuerySession, rows: Plan) -> int:
@@ -71,7 +73,7 @@ def _breaks(rule: Condition, rows: Plan) -> Expr:
 
 
 def _finding(
-    data: QuerySession, rows: Plan, rule: Rule, values: Mapping[int, int], index: int
+    data: QuerySession, table: str, rows: Plan, rule: Rule, values: Mapping[int, int], index: int
 ) -> Finding:
     value = values.get(index, 0)
     match rule:
@@ -92,6 +94,8 @@ def _finding(
             other = count_rows(data, data.scan(rule.table))
             detail = f"the table has {_rows(value)}, and `{rule.table}` has {other:,}"
             return _whole(abs(value - other), detail)
+        case SameRows():
+            return _other_rows(data, table, rule)
         case Conserves():
             return _conserved(data, rows, rule)
         case Fresh():
@@ -196,6 +200,28 @@ def _orphans(data: QuerySession, rows: Plan, rule: References) -> Finding:
 
 def _spell(key: Sequence[object]) -> str:
     return show_json_value(key[0]) if len(key) == 1 else f"({', '.join(map(show_json_value, key))})"
+
+
+def _other_rows(data: QuerySession, table: str, rule: SameRows) -> Finding:
+    """A changed row is in each table and not in the other, and counts once."""
+    sides = [stored_or_computed(data, name) for name in (table, rule.table)]
+    found = diff_datasets(data, sides, columns=rule.columns)
+    if found.problems:
+        return _whole(max(found.left, found.right, 1), "; ".join(found.problems))
+    if found.same:
+        return Finding()
+    names = [name for name in sides[0].schema.names if name in rule.columns]
+    places = {"only_left": table, "only_right": rule.table}
+    examples = [
+        {"only in": places[example.kind]}
+        | dict(zip(names, map(json_value, example.row.values()), strict=True))
+        for example in found.examples
+    ]
+    detail = (
+        f"{_rows(found.only_left)} only in `{table}`, and {found.only_right:,} only in"
+        f" `{rule.table}`"
+    )
+    return Finding(max(found.only_left, found.only_right), detail, data.masked(examples))
 
 
 def _conserved(data: QuerySession, rows: Plan, rule: Conserves) -> Finding:

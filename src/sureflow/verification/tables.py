@@ -14,10 +14,7 @@ from sureflow.engines.protocol import Dataset
 from sureflow.io.protocol import Rows, TargetRows
 from sureflow.io.rows.changes import table_of, values_of
 from sureflow.io.stores.sql.text import quoted_list, same_key
-from sureflow.plan.relations import Plan
 from sureflow.plan.types import INT64, Field, Schema, marks_in
-from sureflow.verification.results import Mismatch
-from sureflow.verification.rules import count_rows
 from sureflow.verification.session import Counted, QuerySession
 
 HASH = Field("_sureflow_hash", INT64)
@@ -94,7 +91,7 @@ def rows_written(
         match = same_key("stored", "hash_log", key)
         sql = f"SELECT {columns} FROM stored SEMI JOIN hash_log ON {match}"
     else:
-        data = data.including({"stored": _hashed(data, stored), "hash_log": hash_log})
+        data = data.including({"stored": hashed(data, stored), "hash_log": hash_log})
         sql = f"""
             SELECT {columns} FROM stored
             JOIN (SELECT {HASH.name}, count(*) AS _sureflow_copies FROM hash_log GROUP BY ALL)
@@ -117,49 +114,7 @@ def near_keys(stored: Dataset, key: Sequence[str], keys: Dataset) -> Dataset:
     return stored.filter_by_keys(values_of(few, stored.schema, plain))
 
 
-def name_mismatch(
-    data: QuerySession, stored: Dataset, key: Sequence[str], hash_log: Dataset
-) -> Mismatch:
-    """Find the rows that differ. A key with a missing row and an extra one counts as changed."""
-    data = data.including({"stored": _hashed(data, stored), "hash_log": hash_log})
-    keys, traced = quoted_list(key), quoted_list([*key, HASH.name])
-    differences = f"""
-        SELECT {traced}, sum(_sureflow_sign) AS _sureflow_surplus FROM (
-            SELECT {traced}, 1 AS _sureflow_sign FROM stored
-            UNION ALL SELECT {traced}, -1 FROM hash_log
-        ) GROUP BY {traced} HAVING sum(_sureflow_sign) <> 0"""
-    data = data.including(
-        {"differences": data.spool(data.query(differences, "stored", "hash_log"))}
-    )
-
-    def query(sql: str) -> Plan:
-        return data.query(sql, "stored", "differences")
-
-    rows = data.examples(
-        query(
-            f"SELECT {quoted_list(stored.schema.names)} FROM stored WHERE {HASH.name} IN"
-            f" (SELECT {HASH.name} FROM differences WHERE _sureflow_surplus > 0)"
-            + (f" ORDER BY {keys}" if key else "")
-        )
-    )
-    if not key:
-        sums = "SELECT sum(greatest(-_sureflow_surplus, 0)), sum(greatest(_sureflow_surplus, 0))"
-        ((lost, added),) = data.rows(query(f"{sums} FROM differences"))
-        return Mismatch(lost or 0, added or 0, 0, [], [], [], rows)
-    missing, extra, changed = (
-        f"SELECT {keys} FROM differences GROUP BY {keys} HAVING {test} ORDER BY {keys}"
-        for test in (
-            "max(_sureflow_surplus) < 0",
-            "min(_sureflow_surplus) > 0",
-            "min(_sureflow_surplus) < 0 AND max(_sureflow_surplus) > 0",
-        )
-    )
-    counts = [count_rows(data, query(sql)) for sql in (missing, extra, changed)]
-    shown = [data.examples(query(sql)) for sql in (missing, extra, changed)]
-    return Mismatch(counts[0], counts[1], counts[2], shown[0], shown[1], shown[2], rows)
-
-
-def _hashed(data: QuerySession, rows: Dataset) -> Dataset:
+def hashed(data: QuerySession, rows: Dataset) -> Dataset:
     return data.mapped(rows, Schema((*rows.schema, HASH)), _with_hashes)
 
 

@@ -10,8 +10,10 @@ if TYPE_CHECKING:
     from sureflow.io.metadata.dead_letters import DEAD_LETTERS
     from sureflow.io.protocol import (
         BadRecord,
+        Buckets,
         Commit,
         DeadLetter,
+        HashedRows,
         Load,
         PartitionWrite,
         PublishTransaction,
@@ -35,9 +37,11 @@ if TYPE_CHECKING:
 __all__ = [
     "DEAD_LETTERS",
     "BadRecord",
+    "Buckets",
     "Commit",
     "Connection",
     "DeadLetter",
+    "HashedRows",
     "Load",
     "MemoryReader",
     "MemoryRows",
@@ -63,9 +67,9 @@ __all__ = [
 ]
 
 _HOMES = {
-    "io.protocol": "BadRecord Commit DeadLetter Load PartitionWrite PublishTransaction Reader"
-    " RefusedError SourceSnapshot Staging Store StoreCapabilities TableName TargetRows"
-    " TargetStore TargetTable TransientError",
+    "io.protocol": "BadRecord Buckets Commit DeadLetter HashedRows Load PartitionWrite"
+    " PublishTransaction Reader RefusedError SourceSnapshot Staging Store StoreCapabilities"
+    " TableName TargetRows TargetStore TargetTable TransientError",
     "io.registry": "Connection StoreType",
     "io.fs.atomic_files": "take_lock",
     "io.fs.staged_files": "StagedFiles",

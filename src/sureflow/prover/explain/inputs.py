@@ -311,10 +311,19 @@ class Inputs:
                 elif (
                     not isinstance(rule, rules.Condition)
                     and (rules.other_table(rule) or name) in database
-                    and not holds(rule, name, self.schemas, database)
+                    and not _surely_holds(rule, name, self.schemas, database)
                 ):
                     return False
         return True
+
+
+def _surely_holds(
+    rule: rules.Rule, table: str, schemas: Mapping[str, t.Schema], database: Database
+) -> bool:
+    try:
+        return holds(rule, table, schemas, database)
+    except Unmodelled:
+        return False
 
 
 def converted(value: t.Value, type_: t.Type) -> t.Value:

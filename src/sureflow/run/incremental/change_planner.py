@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
 
 import pyarrow as pa
 
@@ -14,7 +15,15 @@ from sureflow.incremental.lookups import Workspace
 from sureflow.incremental.rules import DeltaPlan, DeltaRule
 from sureflow.io.formats import IncrementalState
 from sureflow.io.protocol import Json
-from sureflow.io.rows.changes import Change, NeedsFullRefresh, bounded, checksum_of, table_of
+from sureflow.io.rows.changes import (
+    Change,
+    NeedsFullRefresh,
+    RowRemover,
+    bounded,
+    checksum_of,
+    table_of,
+)
+from sureflow.io.rows.spool import Spool
 from sureflow.io.stores.memory import collected
 from sureflow.plan.fingerprint import digest, fingerprint, rule_fingerprint
 from sureflow.plan.relations import Plan
@@ -23,6 +32,7 @@ from sureflow.report.model import RefreshResult
 from sureflow.run.incremental.source_changes import ChangeFeeds
 from sureflow.run.outcome import Outcome
 from sureflow.run.target import FlowTarget
+from sureflow.verification.diff.datasets import diff_datasets
 
 _ALWAYS_CHEAP = 1000
 """A change of more rows than this, and than half of its table, costs more than a recompute."""
@@ -99,7 +109,7 @@ class ChangePlanner:
             change = self._recompute_and_diff(plan, mapping, recorded, why)
         self._require_applicable(mapping, change)
         if audit:
-            self._audit(plan, recorded + change.checksum)
+            self._audit(plan, mapping, change, recorded + change.checksum)
         refresh.inserted, refresh.deleted = change.inserts.num_rows, change.deletes.num_rows
         return change
 
@@ -229,14 +239,26 @@ class ChangePlanner:
         self.refresh.rules = [str(DeltaRule.RECOMPUTED_AND_DIFFED)]
         return Change(new, old).net()
 
-    def _audit(self, plan: Plan, expected: Checksum) -> None:
+    def _audit(
+        self, plan: Plan, mapping: TargetMapping, change: Change, expected: Checksum
+    ) -> None:
         found = checksum_of(self._env.session(self._flow).batches(plan))
         if found != expected:
             raise AuditError(
                 f"flow `{self._flow.name}`: the change does not give the rows of a recompute",
                 code="SF612",
                 cause=f"it gives {expected.rows:,} rows with the checksum {expected},"
-                f" and a recompute {found.rows:,} with {found}",
+                f" and a recompute {found.rows:,} with {found}{self._named(plan, mapping, change)}",
                 next_step="a source's changes may be wrong; nothing was written."
                 " Rebuild with `--full-refresh`, or `full=True`",
             )
+
+    def _named(self, plan: Plan, mapping: TargetMapping, change: Change) -> str:
+        """Describe how the table after the change differs from a recompute, if it can be read."""
+        table, session = mapping.table, self._env.session(self._flow)
+        if not self._target.readable or (stored := self._store.stored(table)) is None:
+            return ""
+        kept = map(RowRemover(change.deletes).filter, stored.batches(table.schema.names))
+        changed = Spool(table.schema, session.folder, chain(kept, change.inserts.to_batches()))
+        found = diff_datasets(session, [changed, session.spool(plan)], key=table.key)
+        return f"\nthe change is on the left, and the recompute on the right\n{found}"

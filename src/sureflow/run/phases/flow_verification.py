@@ -18,6 +18,7 @@ from sureflow.run.state.flow_state import LoadAttempt
 from sureflow.run.strategies.base import LoadStrategy
 from sureflow.run.target import FlowTarget
 from sureflow.verification.expectations import judge, measure_totals, merge_totals
+from sureflow.verification.mismatch import name_mismatch
 from sureflow.verification.results import (
     ConstraintKind,
     ConstraintResult,
@@ -26,7 +27,7 @@ from sureflow.verification.results import (
     TableResult,
 )
 from sureflow.verification.rules import check_rules
-from sureflow.verification.tables import ReadBack, name_mismatch, rows_written
+from sureflow.verification.tables import ReadBack, rows_written
 
 ReadTable = Callable[[TargetTable], TargetRows | None]
 

@@ -76,9 +76,10 @@ class TableDiff:
 
     def summary(self) -> str:
         by = f"by {', '.join(self.key)}" if self.key else "as bags, with no key"
+        rows = f"{self.left:,} row{'' if self.left == 1 else 's'}"
         if self.same and self.left == self.right:
-            return f"same: {self.left:,} rows, compared {by}"
-        counts = f"{self.left:,} rows on the left and {self.right:,} on the right"
+            return f"same: {rows}, compared {by}"
+        counts = f"{rows} on the left and {self.right:,} on the right"
         return f"different: {counts}, compared {by}"
 
     def _lines(self) -> Iterator[str]:
@@ -101,12 +102,13 @@ class TableDiff:
 
     def to_json(self) -> dict[str, Any]:
         counts = ("left", "right", "only_left", "only_right", "changed")
-        more = ("key", "patterns", "within_tolerance", "repeated_keys", "problems")
+        more = ("patterns", "within_tolerance", "repeated_keys", "problems")
         return {
             "status": "same" if self.same else "different",
             "rows": {name: getattr(self, name) for name in counts},
             "columns": self.columns,
             "examples": [example.to_json() for example in self.examples],
+            **({"key": list(self.key)} if self.key else {}),
             **{name: value for name in more if (value := getattr(self, name))},
         }
 
