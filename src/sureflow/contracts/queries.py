@@ -27,7 +27,7 @@ def verify(
 ) -> Report:
     """Prove the contract of an Ibis table, or of SQL over `tables`. An unproved one doesn't raise.
 
-    `tables` gives each name an Ibis table, an Ibis schema or a mapping of column types.
+    `tables` gives each name a data frame, a table or schema of Ibis, or a mapping of column types.
     """
     contract = StatedContract(requires, ensures, semantics, "error", on_inferred)
     schemas = {name: schema_from_ibis(table) for name, table in (tables or {}).items()}
@@ -46,7 +46,7 @@ def plan_of(
     """The plan of SQL text, or of an Ibis table."""
     if isinstance(query, str):
         return bind_query(query, schemas, dialect=dialect, semantics=semantics)
-    named = {name: table for name, table in tables.items() if hasattr(table, "op")}
+    named = {name: table for name, table in tables.items() if hasattr(type(table), "op")}
     return bind_ibis(query, named, semantics=semantics)
 
 

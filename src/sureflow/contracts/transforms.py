@@ -17,8 +17,9 @@ from sureflow.frontends.elsewhere import EngineSettings
 from sureflow.frontends.ibis import bind_ibis, ibis_table, schema_from_ibis
 from sureflow.frontends.rules import RuleSpec
 from sureflow.graph.model import OnUnproved
-from sureflow.io.api.sources import NamedSource
+from sureflow.io.api.sources import NamedSource, StaticSource
 from sureflow.plan import traversal
+from sureflow.plan.arrow import is_frame
 from sureflow.plan.relations import Plan
 from sureflow.plan.rules import Table
 from sureflow.plan.types import Schema
@@ -53,6 +54,10 @@ class Transform:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         call = inspect.signature(self._function).bind(*args, **kwargs)
+        if not any(map(_is_table, call.arguments.values())):
+            # Beside other tables, a frame stays an ordinary argument of the function.
+            frames = {name: value for name, value in call.arguments.items() if is_frame(value)}
+            call.arguments.update({n: StaticSource(rows, name=n) for n, rows in frames.items()})
         given = {name: value for name, value in call.arguments.items() if _is_table(value)}
         kinds = {isinstance(value, NamedSource | Node) for value in given.values()}
         if len(kinds) != 1:

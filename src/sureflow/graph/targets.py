@@ -130,6 +130,8 @@ def _exactly(value: Expr, type_: Type) -> Expr:
 
 def _restored(value: Expr, type_: Type) -> Expr:
     """Convert a stored value back. JSON was checked when written, so a plain cast will do."""
+    if isinstance(type_, List | Struct) and t.NULL in t.parts(type_) and value.type != type_:
+        return cast(cast(value, JSON), type_)  # no other cast leads to an element of the type NULL
     return cast(value, type_) if _as_json(type_, value.type) else _exactly(value, type_)
 
 

@@ -3,11 +3,11 @@
 import datetime
 import decimal
 from collections.abc import Iterable
-from typing import assert_never
+from typing import Any, assert_never
 
 import pyarrow as pa
 
-from sureflow.errors import SchemaError
+from sureflow.errors import SchemaError, UsageError
 from sureflow.plan import types as t
 from sureflow.plan.types import Field, Period, Row, Schema, Type, Value
 
@@ -26,6 +26,13 @@ _EXTENSIONS: dict[str, Type] = {
     "arrow.uuid": t.UUID,
     "arrow.json": t.JSON,
     "arrow.bool8": t.BOOLEAN,
+}
+_FRAMES = {
+    ("pandas", "DataFrame"),
+    ("polars", "DataFrame"),
+    ("polars", "LazyFrame"),
+    ("pyarrow", "Table"),
+    ("pyarrow", "RecordBatch"),
 }
 
 
@@ -133,7 +140,7 @@ def conform(
         coded = dictionaries and isinstance(array, pa.DictionaryArray)
         found = array.type.value_type if coded else array.type
         try:
-            arrays.append(array if found == wanted else array.cast(wanted))
+            arrays.append(array if found == wanted else _cast(array, wanted))
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
             raise SchemaError(
                 f"`{table}.{field.name}` holds a value that {field.type} can't hold unchanged",
@@ -143,6 +150,60 @@ def conform(
     if not arrays:
         return batch.select([])
     return pa.RecordBatch.from_arrays(arrays, names=list(schema.names))
+
+
+def _cast(array: pa.Array, wanted: pa.DataType) -> pa.Array:
+    """Add the casts that Arrow lacks: to the type NULL, and from the categories of Polars."""
+    try:
+        return array.cast(wanted)
+    except pa.ArrowNotImplementedError:
+        if array.null_count == len(array):
+            return pa.nulls(len(array), wanted)
+        if isinstance(array, pa.DictionaryArray):
+            return _cast(array.dictionary, wanted).take(array.indices)
+        if pa.types.is_struct(array.type) and pa.types.is_struct(wanted):
+            found = dict(zip(array.type.names, array.flatten(), strict=True))
+            fields = [_cast(found.get(f.name, pa.nulls(len(array))), f.type) for f in wanted]
+            return pa.StructArray.from_arrays(fields, wanted.names, mask=array.is_null())
+        if pa.types.is_list(wanted) and hasattr(array, "value_lengths"):
+            ends = array.value_lengths().fill_null(0).to_numpy().cumsum()
+            offsets = pa.concat_arrays([pa.array([0]), pa.array(ends, pa.int64())]).cast(pa.int32())
+            items = _cast(array.flatten(), wanted.value_type)
+            return pa.ListArray.from_arrays(offsets, items, mask=array.is_null())
+        raise
+
+
+def is_frame(value: object) -> bool:
+    """Whether this is a table of pandas, Polars or Arrow, which need not be installed."""
+    kinds = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(value).__mro__}
+    return not _FRAMES.isdisjoint(kinds)
+
+
+def as_arrow(frame: Any) -> pa.Table:
+    """Convert a Polars or pandas frame, or a mapping of columns, to an Arrow table."""
+    try:
+        if is_frame(frame) and hasattr(type(frame), "iloc"):
+            unnamed = all(name is None for name in frame.index.names)  # only numbers the rows
+            return pa.Table.from_pandas(frame, preserve_index=not unnamed)
+        if is_frame(frame) and hasattr(frame, "collect"):
+            frame = frame.collect()
+        return frame if isinstance(frame, pa.Table) else pa.table(frame)
+    except (TypeError, ValueError, pa.ArrowException) as error:
+        raise UsageError(
+            f"a {type(frame).__name__} is not a table",
+            cause=str(error),
+            next_step="give an Arrow table, or a Polars or pandas DataFrame",
+        ) from None
+
+
+def frame_schema(given: Any, table: str) -> Schema | None:
+    """Return the columns of a frame, or of a schema of Arrow or Polars. Anything else has None."""
+    if hasattr(type(given), "collect_schema"):  # a lazy frame need not be computed
+        given = given.collect_schema()
+    if type(given).__module__.startswith("polars.schema"):
+        given = given.to_frame()
+    arrow = as_arrow(given).schema if is_frame(given) else given
+    return plan_schema(arrow, table) if isinstance(arrow, pa.Schema) else None
 
 
 def to_arrow(rows: Iterable[Row], schema: Schema) -> pa.Table:

@@ -14,9 +14,8 @@ from sureflow.errors.diagnostic import suggest
 from sureflow.frontends.ibis import schema_from_ibis
 from sureflow.io.api.sources import StaticSource
 from sureflow.io.metadata.json_records import value_from_json
-from sureflow.io.stores.memory import as_arrow
 from sureflow.plan import types as t
-from sureflow.plan.arrow import arrow_schema, arrow_type, storage_type
+from sureflow.plan.arrow import arrow_schema, arrow_type, as_arrow, storage_type
 from sureflow.plan.display import show_value
 
 _ARROW_ERRORS = (pa.ArrowException, TypeError, ValueError, ArithmeticError)

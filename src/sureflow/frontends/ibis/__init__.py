@@ -4,10 +4,13 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
 
+import pyarrow as pa
+
 from sureflow.errors import UsageError
 from sureflow.frontends.ibis.tables import table_op
 from sureflow.frontends.limits import deep_stack
 from sureflow.frontends.marks.plans import with_marks_spelled_out
+from sureflow.plan.arrow import arrow_schema, as_arrow, conform, frame_schema, is_frame, plan_schema
 from sureflow.plan.relations import Plan
 from sureflow.plan.types import Field, Schema
 from sureflow.semantics.calls import Semantics
@@ -40,13 +43,16 @@ def ibis_table(name: str, schema: Schema) -> Any:
 
 
 def schema_from_ibis(columns: Any) -> Schema:
-    """Of an Ibis table or schema, or of a mapping from names to types."""
+    """Of a frame, a table or schema of Ibis, or a mapping from names to types."""
     from sureflow.frontends.types import parse_type
 
-    if not hasattr(columns, "items") and not callable(getattr(columns, "schema", None)):
+    if (schema := frame_schema(columns, "the frame")) is not None:
+        return schema
+    is_series = hasattr(type(columns), "iloc")
+    if is_series or not (hasattr(columns, "items") or callable(getattr(columns, "schema", None))):
         raise UsageError(
             f"a {type(columns).__module__}.{type(columns).__name__} does not describe a table",
-            next_step="give an Ibis table, such as ibis.memtable(data), or a mapping of types",
+            next_step="give a data frame, an Ibis table, or a mapping of column names to types",
         )
     fields = []
     for name, type_ in (columns if hasattr(columns, "items") else columns.schema()).items():
@@ -69,7 +75,21 @@ def sql_table(
     """A query as an Ibis table. With no `semantics`, it has that of the plan that it is part of."""
     from sureflow.frontends.ibis.embedded import embed
 
-    return embed(query, tables, dialect, semantics)
+    return embed(query, {name: _as_ibis(t) for name, t in tables.items()}, dialect, semantics)
+
+
+def _as_ibis(table: Any) -> Any:
+    if not is_frame(table):
+        return table
+    import ibis
+
+    rows = as_arrow(table)
+    schema = plan_schema(rows.schema, "the frame")
+    batches = [
+        conform(batch, schema, "the frame").cast(arrow_schema(schema))
+        for batch in rows.to_batches()
+    ]
+    return ibis.memtable(pa.Table.from_batches(batches, arrow_schema(schema)))
 
 
 def asof_join(left: Any, right: Any, *, on: str, by: Any = (), tolerance: Any = None) -> Any:
@@ -80,7 +100,7 @@ def asof_join(left: Any, right: Any, *, on: str, by: Any = (), tolerance: Any = 
     import ibis
 
     by = [by] if isinstance(by, str) else list(by)
-    keys = [*by, on]
+    keys, left, right = [*by, on], _as_ibis(left), _as_ibis(right)
     for table in (left, right):
         if missing := [key for key in keys if key not in table_op(table).schema]:
             raise UsageError(f"asof_join needs the column `{missing[0]}` in both tables")

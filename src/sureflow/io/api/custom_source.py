@@ -20,8 +20,8 @@ from sureflow.io.api.memory_source import MemoryTable, fitted, state_of
 from sureflow.io.api.sources import NamedSource, Snapshot
 from sureflow.io.protocol import Json, Reader, SourceSnapshot
 from sureflow.io.rows.changes import Change
-from sureflow.io.stores.memory import as_arrow, described
-from sureflow.plan.arrow import arrow_schema, plan_schema
+from sureflow.io.stores.memory import described
+from sureflow.plan.arrow import arrow_schema, as_arrow, frame_schema, plan_schema
 from sureflow.plan.rules import Table
 from sureflow.plan.types import Schema
 
@@ -171,7 +171,9 @@ class _Feed(Reader):
 
 
 def _declared(schema: Any, name: str) -> Schema:
-    """Convert an Arrow or Ibis schema, or a mapping of names to their types."""
+    """Convert a frame, a schema of Arrow, Polars or Ibis, or a mapping of names to types."""
+    if (found := frame_schema(schema, name)) is not None:
+        return found
     if isinstance(schema, dict) and any(isinstance(type_, str) for type_ in schema.values()):
         import ibis
 

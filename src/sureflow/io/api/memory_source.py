@@ -12,9 +12,9 @@ from sureflow.errors import SchemaError, StoreError
 from sureflow.io.protocol import Json, SourceSnapshot, Split
 from sureflow.io.rows.changes import Change, ChangeFeed, History, canonical, identities
 from sureflow.io.snapshots.local_snapshot import row_ranges
-from sureflow.io.stores.memory import appended, as_arrow, without
+from sureflow.io.stores.memory import appended, without
 from sureflow.plan import types as t
-from sureflow.plan.arrow import plan_schema
+from sureflow.plan.arrow import as_arrow, plan_schema
 from sureflow.plan.rules import Table
 from sureflow.plan.types import Schema
 

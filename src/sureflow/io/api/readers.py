@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import warnings
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
@@ -19,7 +20,7 @@ from sureflow.io.files import FileOptions, file_reader
 from sureflow.io.fs.atomic_files import file_errors
 from sureflow.io.protocol import BadRecord
 from sureflow.io.rows.changes import Change, table_of
-from sureflow.io.stores.memory import as_arrow
+from sureflow.plan.arrow import as_arrow
 from sureflow.plan.types import Schema
 
 _ENDINGS = {"parquet": ("parquet",), "csv": ("csv", "tsv"), "json": ("json", "jsonl", "ndjson")}
@@ -166,6 +167,8 @@ class _Files(Source):
                 self.name, f"**/*{ending}", folder / "files", FileOptions(), declared, None
             )
             with closing(reader.snapshot(folder)) as snapshot:
+                for warning in snapshot.warnings:
+                    warnings.warn(str(warning), stacklevel=2)
                 schema = snapshot.table.schema
                 return table_of(map(self._good, snapshot.read(None, schema.names)), schema)
 

@@ -14,8 +14,8 @@ from sureflow.errors import UsageError
 from sureflow.io.api.memory_source import MemorySnapshot, MemoryTable, fitted, state_of
 from sureflow.io.protocol import Json, Reader, SourceSnapshot
 from sureflow.io.rows.changes import Change, NeedsFullRefresh, canonical
-from sureflow.io.stores.memory import as_arrow, described
-from sureflow.plan.arrow import arrow_schema, plan_schema
+from sureflow.io.stores.memory import described
+from sureflow.plan.arrow import arrow_schema, as_arrow, plan_schema
 from sureflow.plan.rules import Table
 
 T = TypeVar("T")

@@ -4,12 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
 from sureflow.engines.protocol import ArrowTable, Dataset
-from sureflow.errors import UsageError
 from sureflow.io.formats import IncrementalState
 from sureflow.io.fs.staged_files import StagedFiles
 from sureflow.io.protocol import (
@@ -32,21 +30,6 @@ from sureflow.io.snapshots.local_snapshot import LocalSnapshot
 from sureflow.plan.arrow import plan_schema
 from sureflow.plan.rules import Table
 from sureflow.plan.types import Schema
-
-
-def as_arrow(frame: Any) -> pa.Table:
-    """Convert a Polars or pandas frame, or a mapping of columns, to an Arrow table."""
-    try:
-        if type(frame).__module__.partition(".")[0] == "pandas":
-            unnamed = all(name is None for name in frame.index.names)  # only numbers the rows
-            return pa.Table.from_pandas(frame, preserve_index=not unnamed)
-        return frame if isinstance(frame, pa.Table) else pa.table(frame)
-    except (TypeError, ValueError, pa.ArrowException) as error:
-        raise UsageError(
-            f"a {type(frame).__name__} is not a table",
-            cause=str(error),
-            next_step="give an Arrow table, or a Polars or pandas DataFrame",
-        ) from None
 
 
 def collected(rows: Dataset) -> pa.Table:

@@ -21,6 +21,8 @@ from sureflow.io.protocol import Json, Reader, Rows, SourceFile, SourceSnapshot,
 from sureflow.io.rows.workers import PART_ROWS
 from sureflow.io.snapshots.statistics import Extent, rules_of_extents
 from sureflow.io.stores.parquet.partitions import folder_note, partition_row
+from sureflow.io.stores.parquet.spark_times import from_legacy_calendar, legacy_columns, whole_int96
+from sureflow.plan import types as t
 from sureflow.plan.arrow import arrow_type, conform, plan_schema
 from sureflow.plan.fingerprint import digest
 from sureflow.plan.rules import Rule, Table
@@ -72,11 +74,13 @@ class _File:
     group_sizes: tuple[int, ...]
     constants: Mapping[str, pa.Scalar]
     """The values of its partition columns."""
+    legacy: frozenset[str]
+    """Its columns in Spark's legacy calendar."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the absolute path, since another process has another working folder."""
         path = self.path.absolute()
-        return _File, (path, self.stamp, self.arrow, self.group_sizes, self.constants)
+        return _File, (path, self.stamp, self.arrow, self.group_sizes, self.constants, self.legacy)
 
     @staticmethod
     def open(path: Path) -> "_File":
@@ -85,10 +89,11 @@ class _File:
             with pq.ParquetFile(path) as file:
                 groups = map(file.metadata.row_group, range(file.num_row_groups))
                 arrow, sizes = file.schema_arrow, tuple(group.num_rows for group in groups)
+                legacy = legacy_columns(file)
             if (row := partition_row(arrow)) is None:
-                return _File(path, stamp, arrow, sizes, {})
+                return _File(path, stamp, arrow, sizes, {}, legacy)
             constants = {name: row[name][0] for name in row.column_names if name not in arrow.names}
-            return _File(path, stamp, row.schema, sizes, constants)
+            return _File(path, stamp, row.schema, sizes, constants, legacy)
 
     def with_constant(self, name: str, value: pa.Scalar) -> "_File":
         arrow = self.arrow.append(pa.field(name, value.type))
@@ -124,13 +129,13 @@ class ParquetSnapshot(SourceSnapshot, Rows):
     def dataset(self) -> Dataset:
         plain = all(
             file.arrow.field(field.name).type == arrow_type(field.type)
-            or isinstance(field.type, String)
+            or (isinstance(field.type, String) and file.arrow.field(field.name).type != pa.null())
             for file in self._files
             for field in self.schema
         )
         paths = tuple(file.path for file in self._files)
         alike = len({tuple(file.arrow.names) for file in self._files}) == 1
-        alike = alike and not any(file.constants for file in self._files)
+        alike = alike and not any(file.constants or file.legacy for file in self._files)
         return ParquetFiles(self._name, self.schema, paths) if plain and alike else self
 
     def files(self) -> list[SourceFile] | None:
@@ -168,7 +173,8 @@ class ParquetSnapshot(SourceSnapshot, Rows):
                 chunks = {c.path_in_schema: c for c in map(group.column, range(group.num_columns))}
                 # A dot would also name a field of a struct.
                 for field in fields:
-                    chunk = None if "." in field.name else chunks.get(field.name)
+                    is_unsure = "." in field.name or field.name in file.legacy
+                    chunk = None if is_unsure else chunks.get(field.name)
                     extents[field.name].append(_extent(chunk and chunk.statistics, field.type))
         rules = (rule for f in fields for rule in rules_of_extents(f, extents[f.name]))
         return [("file statistics", tuple(rules))]
@@ -285,6 +291,9 @@ def _read_group(
         stored = [name for name in columns if name not in file.constants]
         stored = stored or opened.schema_arrow.names[:1]
         for batch in _batches(file.path, opened, group, stored):
+            for name in file.legacy.intersection(stored):
+                values = from_legacy_calendar(batch[name], name, file.path)
+                batch = batch.set_column(batch.schema.get_field_index(name), name, values)
             for name, value in file.constants.items():
                 batch = batch.append_column(name, pa.repeat(value, batch.num_rows))
             skipped = max(0, start - position)
@@ -305,6 +314,7 @@ def _open(file: _File, group: int) -> pq.ParquetFile:
         for index, chunk in enumerate(chunks)
         if metadata.schema.column(index).name == chunk.path_in_schema
         and chunk.path_in_schema in texts
+        and not any(encoding.startswith("DELTA") for encoding in chunk.encodings)  # Arrow can't
         and chunk.total_uncompressed_size < _BYTES_OF_A_LENGTH * chunk.num_values
     ]
     return pq.ParquetFile(
@@ -319,10 +329,6 @@ def _open(file: _File, group: int) -> pq.ParquetFile:
 def _batches(
     path: Path, opened: pq.ParquetFile, group: int, columns: Sequence[str]
 ) -> Iterator[pa.RecordBatch]:
-    """Arrow wraps Spark's INT96 outside 1677 to 2262 in nanoseconds, and cuts it in microseconds.
-
-    So it is read both ways. The two agree, up to the wrap, unless something was cut.
-    """
     batches = opened.iter_batches(BATCH_ROWS, [group], columns, use_threads=False)
     int96 = {leaf.path for leaf in opened.schema if leaf.physical_type == "INT96"}
     inside = [name for name in columns if any(leaf.startswith(f"{name}.") for leaf in int96)]
@@ -332,45 +338,69 @@ def _batches(
     with pq.ParquetFile(path, pre_buffer=False, coerce_int96_timestamp_unit="us") as again:
         coarse = again.iter_batches(BATCH_ROWS, [group], moments, use_threads=False)
         for batch, micros in zip(batches, coarse, strict=True):
-            whole = {
-                name: micros[name] for name in moments if _same_moments(micros[name], batch[name])
-            }
-            if cut := [name for name in moments if name not in whole]:
-                raise SchemaError(
-                    f"`{cut[0]}` in {path} has nanoseconds, which timestamp can't hold unchanged",
-                    code="SF512",
-                )
+            whole = {name: whole_int96(micros[name], batch[name], name, path) for name in moments}
             names = batch.schema.names
             yield pa.record_batch([whole.get(name, batch[name]) for name in names], names=names)
-
-
-def _same_moments(micros: pa.Array, nanos: pa.Array) -> bool:
-    """An unchecked product wraps just as the reader did."""
-    import pyarrow.compute as pc  # slow to import, and `check` only reads footers
-
-    if micros.type == nanos.type:
-        return True
-    if pa.types.is_timestamp(micros.type):
-        return bool(pc.multiply(micros.view("int64"), 1000).equals(nanos.view("int64")))
-    if pa.types.is_struct(micros.type):
-        return all(map(_same_moments, micros.flatten(), nanos.flatten()))
-    return _same_moments(micros.values, nanos.values)
 
 
 def _common_schema(name: str, files: Sequence[_File]) -> Schema:
     """Files are matched by column name. A column is NOT NULL only if it is in all of them."""
     schemas = [plan_schema(file.arrow, name) for file in files]
     types = {field.name: field.type for field in schemas[0]}
+    origins = dict.fromkeys(types, files[0].path)
     for file, schema in zip(files, schemas, strict=True):
         found = {field.name: field.type for field in schema}
-        if differing := [c for c in types | found if types.get(c) != found.get(c)]:
-            column = differing[0]
-            raise SchemaError(
-                f"the files of `{name}` differ in the column `{column}`",
-                code="SF513",
-                cause=f"it is {types.get(column, 'missing')} in {files[0].path},"
-                f" and {found.get(column, 'missing')} in {file.path}",
-                next_step="read the files as separate sources, and join them with UNION ALL",
+        for column in types | found:
+            wider = (
+                _wider(types[column], found[column])
+                if column in types and column in found
+                else None
             )
+            if wider is None:
+                origin = origins.get(column, files[0].path)
+                raise SchemaError(
+                    f"the files of `{name}` differ in the column `{column}`",
+                    code="SF513",
+                    cause=f"it is {types.get(column, 'missing')} in {origin},"
+                    f" and {found.get(column, 'missing')} in {file.path}",
+                    next_step="read the files as separate sources, and join them with UNION ALL",
+                )
+            if wider != types[column]:
+                types[column], origins[column] = wider, file.path
     nullable = {field.name for schema in schemas for field in schema if field.nullable}
-    return Schema(tuple(replace(f, nullable=f.name in nullable) for f in schemas[0]))
+    return Schema(
+        tuple(Field(column, type_, column in nullable) for column, type_ in types.items())
+    )
+
+
+def _wider(one: Type, other: Type) -> Type | None:
+    """Return the type that holds every value of both, if they differ only in width or in NULLs."""
+    match one, other:
+        case _ if other in (one, t.NULL):
+            return one
+        case t.Null(), _:
+            return other
+        case t.Float(), t.Float():
+            return t.FLOAT64
+        case t.List(), t.List():
+            element = _wider(one.element, other.element)
+            return element and replace(one, element=element)
+        case t.Struct(), t.Struct() if dict(one.fields).keys() == dict(other.fields).keys():
+            theirs = dict(other.fields)
+            fields = [(name, w) for name, own in one.fields if (w := _wider(own, theirs[name]))]
+            return t.Struct(tuple(fields)) if len(fields) == len(theirs) else None
+        case Integer() | Decimal(), Integer() | Decimal():
+            return _wider_number([one, other])
+    return None
+
+
+def _wider_number(types: Sequence[Integer | Decimal]) -> Type | None:
+    integers = [each for each in types if isinstance(each, Integer)]
+    if len(integers) == len(types):
+        for each in (*integers, t.INT16, t.INT32, t.INT64):
+            if all(each.lowest <= own.lowest and own.highest <= each.highest for own in integers):
+                return each
+    decimals = [n if isinstance(n, Decimal) else Decimal(len(str(n.highest)), 0) for n in types]
+    scale = max(each.scale for each in decimals)
+    precision = scale + max(each.precision - each.scale for each in decimals)
+    return Decimal(precision, scale) if precision <= t.MAX_PRECISION else None
