@@ -29,6 +29,9 @@ PROJECT = """
         delimiter: ";"
         encoding: utf-8
         skip: 1
+        header: true
+        quote: '"'
+        escape: none
         decimal: ","
         date_format: "%d/%m/%Y"
         requires: [unique(carrier), name is not null, or_null(unique(name)), min_rows(1)]

@@ -23,7 +23,7 @@ _READERS = (
     "pyarrow.parquet.ParquetFile.read",
     "pyarrow.ipc.open_file",
     "pyarrow.dataset.Scanner",
-    "sureflow.io.files.input_files.Part.chunks",
+    "sureflow.io.files.input_files.Part.open",
     "sureflow.checksum.row_hash._hashes",
     "sureflow.engines.duckdb.DuckDBEngine.execute",
 )

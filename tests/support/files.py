@@ -17,6 +17,7 @@ class Result:
     bad: list
     notes: list
     version: str
+    warnings: list
 
     def column(self, name):
         return [row[list(self.types).index(name)] for row in self.rows]
@@ -44,7 +45,9 @@ def read_files(folder, pattern, columns=None, cache=None, **options):
         places = pinned.places(None, list(range(len(rows))), []) if rows else []
         pinned.close()
     types = {field.name: str(field.type) for field in table.schema}
-    return Result(types, rows, places, bad, list(pinned.notes), pinned.version)
+    return Result(
+        types, rows, places, bad, list(pinned.notes), pinned.version, list(pinned.warnings)
+    )
 
 
 def read_content(content, name="f.csv", columns=None, **options):

@@ -108,10 +108,7 @@ class Sources:
     def origin(self, names: list[str]) -> str:
         connections = [(str(n), redact(c.url)) for n, c in self._spec.connections.items()]
         specs = {name: self._names.sources[name] for name in sorted(names)}
-        read = [
-            (n, str(s.from_), [_plain(getattr(s, key)) for key in _FILE_KEYS])
-            for n, s in specs.items()
-        ]
+        read = [(n, str(s.from_), _file_values(s)) for n, s in specs.items()]
         return repr((connections, read))
 
     def addresses(self) -> dict[str, str]:
@@ -202,6 +199,13 @@ def declared_columns(spec: SourceSpec) -> Schema:
     return Schema(
         tuple(Field(str(name), *parse_type(text.origin)) for name, text in spec.columns.items())
     )
+
+
+def _file_values(spec: SourceSpec) -> list[Any]:
+    """A run of 0.1 can be resumed, so keys that it lacked show only if they are set."""
+    values = [_plain(getattr(spec, key)) for key in _FILE_KEYS]
+    earlier = _FILE_KEYS.index("header")
+    return values if any(value is not None for value in values[earlier:]) else values[:earlier]
 
 
 def _plain(value: Any) -> Any:

@@ -95,6 +95,9 @@ class SourceSpec(_Keys):
     date_format: Str | None = None
     skip: NonNegativeInt | None = None
     sheet: Str | None = None
+    header: bool | NonNegativeInt | None = None
+    quote: Str | None = None
+    escape: Str | None = None
     cursor: Str | None = None
     lookback: Str | None = None
     track: Literal["files"] | None = None

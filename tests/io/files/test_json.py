@@ -122,3 +122,34 @@ def test_a_fault_of_the_whole_file_is_named(content, code, told):
         read_content(content, "f.json")
     assert raised.value.code == code
     assert told in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        '{"v":{"a":1,"a":2}}',
+        '{"v":[{"a":1,"\\u0061":2}]}',
+        '{"v":"x","v":"\\u003a"}',
+        '{"v":1} {"v":2}',
+        '{"v":"a\tb"}',
+        '{"v":"\\x"}',
+        '{"v":01}',
+        '{"v":1.}',
+        '{"v":[1,]}',
+    ],
+)
+def test_a_fault_is_found_among_many_sound_records(line):
+    found = read_content('{"w":1}\n' * 100 + line + '\n{"w":2}' * 100, "f.jsonl")
+    assert (len(found.rows), [bad.place for bad in found.bad]) == (200, ["f.jsonl:101"])
+
+
+def test_values_that_only_some_writers_give():
+    found = read_content(
+        '{"a":NaN,"b":[-Infinity],"c":-0,"d":{ "x" : "\\u00e9" }}', "f.jsonl", {"d": t.STRING}
+    )
+    assert found.rows == [("NaN", ["-Infinity"], 0, '{"x":"é"}')]
+
+
+def test_a_record_spread_over_lines():
+    record = {"v": {"tags": ["a\nb", None], "n": 1}}
+    assert read_content(json.dumps([record], indent=1), "f.json").rows == [(record["v"],)]

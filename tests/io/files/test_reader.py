@@ -8,10 +8,13 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from typer.testing import CliRunner
 
+from sureflow.cli.app import app
 from sureflow.errors import StoreError
 from sureflow.io.files import FileOptions, file_reader, is_file_pattern, limits
-from sureflow.io.files.tabular import Grids
+from sureflow.io.files.text_table import TextTable
+from sureflow.io.rows import read_ahead
 from sureflow.plan import types as t
 from tests.support.files import declare, read_content, read_files
 
@@ -28,8 +31,8 @@ def zipped(members):
 @pytest.fixture
 def surveys(monkeypatch):
     """One item for each time that types were inferred."""
-    calls, survey = [], Grids.survey
-    monkeypatch.setattr(Grids, "survey", lambda self: calls.append(1) or survey(self))
+    calls, survey = [], TextTable.survey
+    monkeypatch.setattr(TextTable, "survey", lambda self: calls.append(1) or survey(self))
     return calls
 
 
@@ -134,14 +137,14 @@ def test_declared_columns_are_described_from_the_header(tmp_path, surveys):
 @pytest.mark.parametrize("addition", ["5,y\n", '5,"y'])
 def test_a_file_that_changes_while_it_is_read(tmp_path, monkeypatch, addition):
     (tmp_path / "f.csv").write_bytes(CSV)
-    records = Grids.records
+    records = TextTable.records
 
     def appending(self, survey):
         with (tmp_path / "f.csv").open("a") as file:
             file.write(addition)
         return records(self, survey)
 
-    monkeypatch.setattr(Grids, "records", appending)
+    monkeypatch.setattr(TextTable, "records", appending)
     with pytest.raises(StoreError, match="changed while"):
         read_files(tmp_path, "f.csv")
 
@@ -158,3 +161,19 @@ def test_real_flights_equal_what_duckdb_reads(tmp_path):
     theirs = duckdb.connect().read_csv(path, na_values="NA").to_arrow_table()
     assert ours.num_rows == 336_776
     assert ours.equals(theirs.cast(ours.schema))
+
+
+def test_a_warning_outlasts_the_cache_and_reaches_the_console(tmp_path):
+    (tmp_path / "f.csv").write_bytes("a,b\n1,Zoë\n".encode("cp1252"))
+    first, second = (read_files(tmp_path, "f.csv", cache=tmp_path / "cache") for _ in range(2))
+    assert first.warnings == second.warnings != []
+    project = "connections: {w: 'parquet:w'}\nflows: {t: {from: f.csv, to: w.t}}"
+    (tmp_path / "sureflow.yaml").write_text(project)
+    done = CliRunner().invoke(app, ["run", str(tmp_path)])
+    assert done.exit_code == 0 and "SF553" in done.output and "Zoë" in done.output
+
+
+def test_a_file_too_large_to_keep_parsed_is_parsed_again(monkeypatch):
+    kept = read_content(CSV)
+    monkeypatch.setattr(read_ahead, "_FILE_BYTES", 10)
+    assert read_content(CSV) == kept

@@ -12,8 +12,8 @@ from decimal import Decimal
 import pytest
 
 from sureflow.errors import StoreError
-from sureflow.io.files import input_files, tabular
-from sureflow.io.files.csv_tokenizer import Dialect, Tokens
+from sureflow.io.files import input_files, text_table
+from sureflow.io.files.csv_records import Dialect, Records, split_fields
 from sureflow.plan import types as t
 from tests.support import fuzz
 from tests.support.files import read_content
@@ -66,7 +66,7 @@ def spell(value, rng, comma, grouped, day):
 
 def saved(rng, monkeypatch, text, name):
     monkeypatch.setattr(input_files, "CHUNK_BYTES", rng.choice([37, 101, 1 << 20]))
-    monkeypatch.setattr(tabular, "BATCH_ROWS", rng.choice([16, 1000]))
+    monkeypatch.setattr(text_table, "BATCH_ROWS", rng.choice([16, 1000]))
     encoding = rng.choice(["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
     content, packed = text.encode(encoding), rng.random() < 0.2
     stated = encoding if encoding == "cp1252" else None
@@ -121,22 +121,25 @@ def test_json(seed, monkeypatch):
     assert [tuple(map(unwrap, row)) for row in found.rows] == rows
 
 
-def test_records_are_cut_where_the_csv_module_cuts_them():
-    rng = random.Random(0)
-    for _ in range(3000):
-        text = "".join(rng.choices(['"', '"', ",", "a", "\n", "\r"], k=rng.randrange(14))) + "\n"
-        tokens = Tokens(text.encode(), Dialect(","))
+@pytest.mark.parametrize("quote", ['"', "'"])
+def test_records_are_cut_where_the_csv_module_cuts_them(quote):
+    rng, dialect = random.Random(0), Dialect(",", quote)
+    for _ in range(1500):
+        pieces = [quote, quote, ",", "a", "\n", "\r", "\0", "\ufeff"]
+        text = "".join(rng.choices(pieces, k=rng.randrange(14))) + "\n"
+        records, size = Records(text.encode(), dialect), len(text.encode())
         try:
-            expected = list(csv.reader(io.StringIO(text, newline=""), strict=True))
+            expected = list(csv.reader(io.StringIO(text, newline=""), quotechar=quote, strict=True))
         except csv.Error:
-            assert tokens.misquoted.any() or tokens.size < len(text), text
+            assert records.misquoted.any() or records.starts[-1] < size, text
             continue
-        assert tokens.size == len(text) and not tokens.misquoted.any(), text
-        found = [
-            [column[0].as_py() for column in tokens.columns([record], count, False)]
-            for record, count in enumerate(tokens.counts)
-        ]
-        assert found == [row or [""] for row in expected], text
+        assert records.starts[-1] == size and not records.misquoted.any(), text
+        assert len(records.texts) == len(expected), text
+        for index, row in enumerate(expected):
+            columns, _ = split_fields(
+                records.texts[index : index + 1], len(row) or 1, dialect, False
+            )
+            assert [column[0].as_py() for column in columns] == (row or [""]), text
 
 
 @pytest.mark.parametrize("name", ["f.csv", "f.json", "f.jsonl"])

@@ -1,4 +1,5 @@
 import io
+import zipfile
 from datetime import date, datetime
 from decimal import Decimal as D
 
@@ -71,3 +72,41 @@ def test_a_read_me_sheet_is_passed_over():
     content = workbook(about=[["Made on Monday"]], data=[["k", "v"], ["a", "1.234,50"]])
     found = read_content(content, "f.xlsx")
     assert (found.rows, found.notes[0]) == ([("a", D("1234.5"))], "sheet 'data'")
+
+
+def test_text_with_a_point_beside_decimal_commas():
+    content = workbook(data=[["price", "n"], ["19,99", "1.500"], ["1.234,5", 3]])
+    with pytest.raises(StoreError, match=r"(?s)`n` are ambiguous.*'1\.500'.*`decimal"):
+        read_content(content, "f.xlsx")
+    assert read_content(content, "f.xlsx", decimal=",").column("n") == [1500, 3]
+    assert "'1.500'" in read_content(workbook(data=[["n"], ["1.500"]]), "f.xlsx").warnings[0].cause
+    assert not read_content(workbook(data=[["n"], [1.501]]), "f.xlsx").warnings
+
+
+def test_a_sheet_without_a_header_or_without_its_last_name():
+    content = workbook(data=[[1, "x"], [2]])
+    assert read_content(content, "f.xlsx", header=False).rows == [(1, "x"), (2, None)]
+    content = workbook(data=[["a", "b"], [1, 2, "x"], [3, 4, "y"]])
+    assert read_content(content, "f.xlsx").column("column3") == ["x", "y"]
+
+
+def with_other_part_names(content):
+    def renamed(text):
+        for usual in (b"styles.xml", b"sharedStrings.xml", b"worksheets/", b"workbook.xml"):
+            text = text.replace(usual, b"my" + usual.upper().replace(b".XML", b".xml"))
+        return text
+
+    with (
+        zipfile.ZipFile(io.BytesIO(content)) as old,
+        zipfile.ZipFile(saved := io.BytesIO(), "w") as new,
+    ):
+        for name in old.namelist():
+            new.writestr(renamed(name.encode()).decode(), renamed(old.read(name)))
+    return saved.getvalue()
+
+
+def test_parts_of_a_workbook_may_have_any_names():
+    content = with_other_part_names(workbook(data=[["k", "day"], ["x", date(2024, 1, 2)]]))
+    assert read_content(content, "f.xlsx").rows == [("x", date(2024, 1, 2))]
+    with pytest.raises(StoreError, match="no saved result"):
+        read_content(with_other_part_names(workbook(data=[["a"], ["=1"]])), "f.xlsx")

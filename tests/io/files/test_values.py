@@ -184,3 +184,23 @@ def test_a_bad_record_can_be_mended_and_replayed():
 def test_a_declared_column_must_be_there():
     with pytest.raises(SchemaError, match="did you mean `amount`"):
         read_content("id,amount\n1,2\n", columns={"amuont": t.INT64})
+
+
+@pytest.mark.parametrize(
+    ("content", "told", "options"),
+    [
+        ("a;b\n1.234;2,5\n", "'1.234' in `a` is read as 1234", {"decimal": ","}),
+        ("a\tb\n1.234\tx\n", "'1.234' in `a` is read as 1.234", {"decimal": "."}),
+        ("a,b\n01/02/2024,13/02/2024\n", "is read as 2024-02-01", {"date_format": "%d/%m/%Y"}),
+    ],
+)
+def test_a_spelling_that_the_column_does_not_show_is_a_warning(content, told, options):
+    [warning] = read_content(content).warnings
+    assert told in warning.cause and f"`{next(iter(options))}`" in warning.next_step
+    assert not read_content(content, **options).warnings
+
+
+@pytest.mark.parametrize("day", ["2023-02-29", "2024-04-31", "0000-01-01"])
+@pytest.mark.parametrize("time", ["", " 1:00", " 1:00 PM +01:00"])
+def test_a_day_that_does_not_exist_is_not_moved(day, time):
+    assert column([day + time]).column("v") == [day + time]

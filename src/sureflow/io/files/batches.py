@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from sureflow.io.files.cells import Unreadable
-from sureflow.io.files.csv_tokenizer import Ints, Mask
+from sureflow.io.files.cells import Ints, Mask, Unreadable
 from sureflow.io.files.input_files import Part
 from sureflow.io.metadata.json_records import record_json
 from sureflow.io.protocol import BadRecord

@@ -1,12 +1,16 @@
-"""A table whose cells are still text, as delimited files and sheets give it."""
+"""What the reader of each format gives: cells that are still text, and what it found on the way."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 
-from sureflow.io.files.csv_tokenizer import Ints
+from sureflow.errors import Diagnostic, Place
+
+Ints: TypeAlias = npt.NDArray[np.integer[Any]]
+Mask: TypeAlias = npt.NDArray[np.bool_]
 
 
 class Unreadable(NamedTuple):
@@ -16,19 +20,29 @@ class Unreadable(NamedTuple):
     text: str
     reason: str
 
+    @classmethod
+    def of(cls, line: int, text: bytes, reason: str) -> "Unreadable":
+        return cls(line, text.decode("utf-8", "backslashreplace"), reason)
 
-@dataclass(frozen=True, slots=True)
-class Block:
-    columns: list[pa.Array]
+
+class Block(NamedTuple):
+    columns: dict[str, pa.Array]
     lines: Ints
     unreadable: list[Unreadable]
+
+
+@dataclass(slots=True)
+class Findings:
+    notes: list[str] = field(default_factory=list)
+    warnings: dict[str, Diagnostic] = field(default_factory=dict)
+    """By message, so that a glob of like files warns once."""
+    delimiters: set[str] = field(default_factory=set)
     blank_rows: int = 0
+    unnamed: set[str] = field(default_factory=set)
+    """The default names of columns that a header leaves without one."""
+    dotted_texts: dict[str, str] = field(default_factory=dict)
+    """For columns of a sheet, a cell such as `1.500` that was saved as text, not as a number."""
 
-
-class Grid(Protocol):
-    names: list[str]
-    notes: list[str]
-    delimiter: str | None
-
-    def blocks(self) -> Iterator[Block]:
-        """The rows under the header. They can be read once."""
+    def warn(self, code: str, message: str, place: Place, cause: str, next_step: str) -> None:
+        warning = Diagnostic(code, message, place, cause, next_step, "warning")
+        self.warnings.setdefault(message, warning)

@@ -1,14 +1,19 @@
-"""Dates and times as people write them. Nothing here depends on the machine's locale or zone."""
+"""Dates and times as people write them. Nothing here depends on the machine's locale or zone.
+
+Patterns find the parts of a value, and DuckDB reads them. Given the value itself, its `strptime`
+would take `1/2/24` for the year 24 and `epoch` for a date.
+"""
 
 import re
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sureflow.io.files.csv_tokenizer import Ints, Mask
+from sureflow.io.files.cells import Ints, Mask
 from sureflow.io.files.numbers import matches
 from sureflow.io.files.options import bad_option
 from sureflow.plan import types as t
@@ -18,18 +23,11 @@ ISO, DAY_FIRST, MONTH_FIRST = "iso", "day first", "month first"
 """The spellings that are detected. Any other is the user's `date_format`."""
 
 _DAY = 86_400_000_000
-_MONTHS = "january february march april may june july august september october november december"
-_MONTH_NUMBERS = {
-    spelled: number
-    for number, name in enumerate(_MONTHS.split(), 1)
-    for spelled in (name, name[:3], str(number), f"{number:02}")
-} | {"sept": 9}
 _D, _M, _NAME = r"(?P<d>\d\d?)", r"(?P<m>\d\d?)", r"(?P<m>[A-Za-z]{3,9})\.?"
 _YEAR, _ANY_YEAR = r"(?P<y>\d{4})", r"(?P<y>\d{4}|\d\d)"
-_HALF, _OFFSET = r"(?P<p>[AaPp][Mm])", r"(?P<z>[Zz]|UTC|GMT|[-+]\d\d(?::?\d\d)?)"
-_CLOCK = (
-    rf"(?P<H>\d\d?):(?P<M>\d\d)(?::(?P<S>\d\d)(?:[.,](?P<f>\d+))?)?(?:[ {chr(0x202F)}]?{_HALF})?"
-)
+_HALF, _OFFSET = r"(?P<p>[AaPp][Mm])", r"(?P<z>[Zz]|UTC|GMT|[-+](?:[01]\d|2[0-3])(?::?[0-5]\d)?)"
+_FRACTION, _THIN = r"(?P<f>\d{1,6})0*", "\N{NARROW NO-BREAK SPACE}"
+_CLOCK = rf"(?P<h>\d\d?):(?P<i>\d\d)(?::(?P<s>\d\d)(?:[.,]{_FRACTION})?)?(?:[ {_THIN}]?{_HALF})?"
 _ANY_TIME = rf"(?:(?:[Tt]|,? +){_CLOCK}(?: ?{_OFFSET})?)?"
 _ISO_DATE = rf"{_YEAR}-(?P<m>\d\d)-(?P<d>\d\d)"
 _WEEKDAY = "(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?"
@@ -52,11 +50,11 @@ _DIRECTIVES = {
     "d": _D,
     "b": _NAME,
     "B": _NAME,
-    "H": r"(?P<H>\d\d?)",
-    "I": r"(?P<H>\d\d?)",
-    "M": r"(?P<M>\d\d)",
-    "S": r"(?P<S>\d\d)",
-    "f": r"(?P<f>\d+)",
+    "H": r"(?P<h>\d\d?)",
+    "I": r"(?P<h>\d\d?)",
+    "M": r"(?P<i>\d\d)",
+    "S": r"(?P<s>\d\d)",
+    "f": _FRACTION,
     "p": _HALF,
     "z": _OFFSET,
     "a": "[A-Za-z]+",
@@ -69,6 +67,17 @@ _STRICT: tuple[tuple[str, t.Type], ...] = (
     (_STRICT_STAMP, t.TIMESTAMP),
     (r"[1-8]" + _STRICT_STAMP.removeprefix("[1-9]") + r"(?:Z|[-+]\d\d(?::\d\d)?)", t.TIMESTAMPTZ),
 )
+_FORMATS = [f"%Y {m} %d {h} %M %S %f" for h in ("%H", "%I %p") for m in ("%m", "%b", "%B")]
+# The offset is read apart: with %z in its format, DuckDB takes 30 February for a day in March.
+_READ_PARTS = f"""
+    SELECT epoch_us(try_strptime(concat_ws(' ',
+            CASE len(y) WHEN 0 THEN '1970' WHEN 4 THEN y ELSE if(y < '69', '20', '19') || y END,
+            CASE lower(m) WHEN '' THEN '1' WHEN 'sept' THEN '9' ELSE m END, if(d = '', '1', d),
+            lpad(h, 2, '0'), nullif(p, ''), lpad(i, 2, '0'), lpad(s, 2, '0'), rpad(f, 6, '0')
+        ), {_FORMATS})) + if(z[1] IN ('+', '-'), epoch_us(strptime('1970' || z, '%Y%z')), 0),
+        CASE WHEN y = '' THEN 4 WHEN h = '' THEN (z = '')::int WHEN z = '' THEN 2 ELSE 3 END,
+        len(y) = 2
+    FROM parts"""
 _KINDS = (None, t.DATE, t.TIMESTAMP, t.TIMESTAMPTZ, t.TIME)
 _FIRST, _LAST = (np.datetime64(day, "us").astype(np.int64) for day in ("0001", "10000"))
 
@@ -143,7 +152,7 @@ def read_moments(values: pa.Array, spelling: str) -> Moments:
         matched = matches(rest, pattern).to_numpy(zero_copy_only=False)
         if matched.any():
             groups = pc.extract_regex(rest.filter(matched), f"^(?:{pattern})$")
-            _assemble(groups, open_rows[matched], found)
+            _read_parts(groups, open_rows[matched], found)
             open_rows = open_rows[~matched]
     return found
 
@@ -166,42 +175,18 @@ def _read_strict(values: pa.Array, rows: Ints, found: Moments) -> Ints:
     return rows
 
 
-def _assemble(groups: pa.StructArray, rows: Ints, found: Moments) -> None:
-    texts = dict(zip(groups.type.names, groups.flatten(), strict=True))
-    absent = pa.repeat("", len(rows))
-
-    def length(name: str) -> Ints:
-        return np.asarray(pc.binary_length(texts.get(name, absent)))
-
-    def number(text: pa.Array) -> Ints:
-        return np.asarray(pc.ascii_lpad(text, 1, "0").cast(pa.int64()))
-
-    year, day, hour, minute, second = (number(texts.get(name, absent)) for name in "ydHMS")
-    fraction = pc.ascii_rpad(pc.ascii_rtrim(texts.get("f", absent), "0"), 6, "0")
-    valid = (np.asarray(pc.binary_length(fraction)) == 6) & (minute < 60) & (second < 60)
-    halves, afternoon = (
-        length("p") > 0,
-        pc.starts_with(texts.get("p", absent), "p", ignore_case=True),
-    )
-    valid &= np.where(halves, (hour >= 1) & (hour <= 12), hour < 24)
-    hour = np.where(halves, hour % 12 + 12 * np.asarray(afternoon), hour)
-    zone = texts.get("z", absent)
-    offset = number(pc.ascii_rpad(pc.replace_substring_regex(zone, r"\D", ""), 4, "0"))
-    valid &= (offset < 2400) & (offset % 100 < 60)
-    east = (offset // 100 * 60 + offset % 100) * np.where(pc.starts_with(zone, "-"), -1, 1)
-    micros = ((hour * 60 + minute - east) * 60 + second) * 1_000_000
-    micros += number(pc.utf8_slice_codeunits(fraction, 0, 6))
-    kinds = np.full(len(rows), _KINDS.index(t.TIME))
-    if "y" in texts:
-        found.short_years[rows] = short = length("y") == 2
-        year = year + short * np.where(year < 69, 2000, 1900)
-        spelled = pc.index_in(pc.ascii_lower(texts["m"]), pa.array(list(_MONTH_NUMBERS)))
-        month = np.asarray(pa.array(_MONTH_NUMBERS.values()).take(spelled).fill_null(0))
-        months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
-        start, end = (m.astype("datetime64[D]").astype(np.int64) for m in (months, months + 1))
-        micros += (start + day - 1) * _DAY
-        valid &= (month > 0) & (day >= 1) & (day <= end - start)
-        valid &= (micros >= _FIRST) & (micros < _LAST)
-        kinds = 1 + (length("H") > 0) + (length("z") > 0)
-        valid &= (length("H") > 0) | (length("z") == 0)
+def _read_parts(groups: pa.StructArray, rows: Ints, found: Moments) -> None:
+    parts = dict(zip(groups.type.names, groups.flatten(), strict=True))
+    table = pa.table({name: parts.get(name, pa.repeat("", len(rows))) for name in "ymdhisfpz"})
+    with _connection().cursor() as cursor:
+        read = cursor.from_arrow(table).query("parts", _READ_PARTS).fetchnumpy()
+    micros, kinds, found.short_years[rows] = (np.ma.filled(v, _LAST) for v in read.values())
+    valid = (micros >= _FIRST) & (micros < _LAST)
     found.micros[rows], found.kinds[rows] = micros * valid, kinds * valid
+
+
+@cache
+def _connection() -> Any:
+    import duckdb
+
+    return duckdb.connect(config={"threads": 1})

@@ -1,23 +1,19 @@
 """Text in any encoding as UTF-8. A byte that has no meaning stays invalid, to be found later."""
 
 import codecs
-import itertools
-import re
+import io
 from collections.abc import Iterator
 
-from sureflow.errors import StoreError
+import chardet
+
+from sureflow.io.files import input_files, limits
+from sureflow.io.files.cells import Findings
 from sureflow.io.files.input_files import Part
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
-_NOT_WESTERN = re.compile(
-    rb"[\x80-\xff]{4}|[\x81\x8d\x8f\x90\x9d\xff]|[a-z][\x82-\x89\xb3\xb9][a-z]"
-)
+_MARKED = ("utf-8-sig", "utf-16", "utf-32")
+# Given more code pages to choose from, chardet names a wrong one for most short Western texts.
+_UNSTATED = (*_MARKED, "ascii", "utf-8", "utf-16-le", "utf-16-be", "cp1252")
+_ASCII = bytes(range(128))
 
 
 def _keep_invalid(error: UnicodeError) -> tuple[str, int]:
@@ -29,52 +25,60 @@ def _keep_invalid(error: UnicodeError) -> tuple[str, int]:
 codecs.register_error("sureflow.keep_invalid", _keep_invalid)
 
 
-def detect_encoding(part: Part, stated: str | None) -> str:
-    """A byte-order mark decides, then the user, then all of the file's bytes."""
-    chunks = part.chunks()
-    head = next(chunks, b"")
-    for mark, name in _MARKS:
-        if head.startswith(mark):
-            return name
-    even, odd = head[:512:2].count(0), head[1:512:2].count(0)
-    wide = "utf-16-be" if even > odd else "utf-16-le"
+def encoding_of(part: Part, stated: str | None, found: Findings) -> str:
+    """Return the stated encoding, unless a byte-order mark overrules it, or else chardet's."""
+    sample = _sample(part, search=not stated)
+    # The byte past `max_bytes` tells chardet that the sample may end inside a character.
+    result = chardet.detect(sample + b" ", max_bytes=len(sample) or 1, include_encodings=_UNSTATED)
+    detected = codecs.lookup(result["encoding"] or "utf-8").name
     if stated:
-        name = codecs.lookup(stated).name
-        return {"utf-16": wide, "utf-32": "utf-32-le", "utf-8-sig": "utf-8"}.get(name, name)
-    if abs(even - odd) > max(1, len(head[:512]) // 4):
-        return wide
-    decoder = codecs.getincrementaldecoder("utf-8")("ignore")
-    plain, foreign = True, None
-    for chunk in itertools.chain([head], chunks):
-        if not chunk.isascii():
-            if not decoder.decode(chunk).isascii():
-                return "utf-8"
-            plain, foreign = False, foreign or _NOT_WESTERN.search(chunk)
-    if plain:
-        return "utf-8"
-    if foreign:
-        raise StoreError(
-            f"could not tell the encoding of {part.label}",
-            code="SF541",
-            cause=f"it is not UTF-8, and {foreign[0]!r} is unlikely in Windows-1252",
-            next_step="set `encoding`, such as cp1250, cp1251, cp1252 or shift_jis;"
-            " with utf-8, each record that has such bytes is a bad one",
+        stated = codecs.lookup(stated).name
+        return detected if detected in _MARKED or detected.startswith(stated) else stated
+    if detected not in ("ascii", "utf-8", "utf-8-sig"):
+        found.notes.append(f"encoding {detected}")
+    words = [word for word in sample.split() if not word.isascii()]
+    if words and not detected.startswith("utf"):
+        found.warn(
+            "SF553",
+            f"a file is not UTF-8, and was read as {detected}",
+            part.place(),
+            f"that gives text such as {b' '.join(words).decode(detected, 'replace')[:80]!r}",
+            f"set `encoding` to {detected} if that is right, or to the true one, such as cp1250",
         )
-    return "cp1252"
+    return detected
 
 
-def utf8_chunks(part: Part, encoding: str) -> Iterator[bytes]:
-    chunks = part.chunks() if encoding == "utf-8" else _transcoded(part, encoding)
-    yield next(chunks, b"").removeprefix(codecs.BOM_UTF8)
-    yield from chunks
+def _sample(part: Part, *, search: bool) -> bytes:
+    """Return the first line and, if that is ASCII, a line with many other bytes."""
+    with part.open() as file:
+        first, *lines = file.read(1 << 14).splitlines(keepends=True) or [b""]
+        if not first.isascii():
+            return first
+        lines[-1:] = [b"".join(lines[-1:]) + file.readline(1 << 14)]
+        while search and b"".join(lines).isascii() and (more := file.read(1 << 20)):
+            if not more.isascii():
+                lines = (more + file.readline(1 << 20)).splitlines(keepends=True)
+    return first + max(lines, key=lambda line: (len(line.translate(None, _ASCII)), len(line)))
 
 
-def _transcoded(part: Part, encoding: str) -> Iterator[bytes]:
-    decoder = codecs.getincrementaldecoder(encoding)("sureflow.keep_invalid")
-    for chunk in part.chunks():
-        yield decoder.decode(chunk).encode("utf-8", "surrogateescape")
-    yield decoder.decode(b"", True).encode("utf-8", "surrogateescape")
+def utf8_chunks(part: Part, encoding: str, skip: int, size: int = 0) -> Iterator[bytes]:
+    """Each chunk ends with a line, unless that line is longer than any record may be."""
+    with part.open() as file:
+        text = io.TextIOWrapper(file, encoding, "sureflow.keep_invalid", newline="")
+        while skip and text.readline(limits.RECORD_BYTES):
+            skip -= 1
+        while chunk := text.read(size or input_files.CHUNK_BYTES):
+            chunk += text.readline(limits.RECORD_BYTES)
+            yield chunk.encode("utf-8", "surrogateescape")
 
 
-def bad_bytes_reason(encoding: str) -> str:
-    return f"it has bytes that are not {encoding}; if the file is in another one, set `encoding`"
+def undecodable(text: bytes, encoding: str) -> str | None:
+    """Return the reason for a bad record, if this text has invalid bytes."""
+    try:
+        text.decode()
+    except UnicodeDecodeError:
+        encoding = encoding.removesuffix("-sig")
+        return (
+            f"it has bytes that are not {encoding}; if the file is in another one, set `encoding`"
+        )
+    return None

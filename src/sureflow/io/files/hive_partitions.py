@@ -1,32 +1,27 @@
 """Columns that stand in the names of folders, as in `year=2024/`, and not in the files."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sureflow.errors import Place, SchemaError
 from sureflow.io.files import numbers
-from sureflow.io.files.batches import split_mark
+from sureflow.io.files.batches import first_mark
+from sureflow.io.files.cells import Findings
 from sureflow.io.files.headers import name_key
-from sureflow.io.files.inference import Evidence, Habits
-from sureflow.io.files.input_files import Part
+from sureflow.io.files.inference import Evidence
 from sureflow.io.files.options import FileOptions
 from sureflow.io.files.scalars import Scalar, read_scalars
-from sureflow.io.files.schema_cache import Format, Survey
-from sureflow.io.metadata.json_records import record_json
 from sureflow.io.protocol import BadRecord
 from sureflow.io.snapshots.local_snapshot import PLACE
-from sureflow.io.stores.parquet.partitions import folder_note, folder_texts
+from sureflow.io.stores.parquet.partitions import folder_texts
 from sureflow.plan import types as t
 from sureflow.plan.arrow import arrow_type
 
 _PLAIN_NUMBER = re.compile(r"-?[\w.]+([eE][+-]\d+)?")
-_IN_FOLDER = "folder"
-"""Stands in a survey for the spelling of such a column."""
 
 
 class Folders:
@@ -48,26 +43,23 @@ class Folders:
     def keys(self) -> Collection[str]:
         return self._names.keys()
 
-    def repeating(self, in_files: Collection[str]) -> dict[str, set[int]]:
-        """The files' own columns that folders name too, and the files whose folder has a value."""
-        keys = {name: name_key(name) for name in in_files}
-        return {
-            name: {index for index, texts in enumerate(self._texts) if texts.get(key)}
-            for name, key in keys.items()
-            if key in self._names
-        }
-
-    def lacking(self, name: str, index: int) -> SchemaError:
-        cause = f"{self._labels[index]} has a value for it only in a folder's name"
-        return self._differing(name, cause)
-
-    def _differing(self, name: str, cause: str) -> SchemaError:
-        return SchemaError(
-            f"the files of `{self._source}` differ in the column `{name}`",
-            code="SF513",
-            cause=cause,
-            next_step="narrow the glob under `from`, or read the files as separate sources",
-        )
+    def checking(
+        self, in_files: Collection[str], items: Iterable[pa.RecordBatch | BadRecord]
+    ) -> Iterator[pa.RecordBatch | BadRecord]:
+        """Refuse a file that leaves one of the files' own columns NULL where its folder has it."""
+        filled = {name: set[int]() for name in in_files if name_key(name) in self._names}
+        with_rows = set[int]()
+        for item in items:
+            if filled and not isinstance(item, BadRecord):
+                files = pc.divide(item[PLACE], first_mark(1))
+                with_rows.update(files.unique().to_pylist())
+                for name, own in filled.items():
+                    own.update(files.filter(item[name].is_valid()).unique().to_pylist())
+            yield item
+        for name, files in filled.items():
+            if lacking := [i for i in with_rows - files if self._texts[i].get(name_key(name))]:
+                cause = f"{self._labels[min(lacking)]} has a value for it only in a folder's name"
+                raise files_differ(self._source, name, cause)
 
     def columns(self, in_files: Collection[str]) -> list[tuple[t.Field, pa.Array]]:
         """Each with a value for every file. A column that the files have is taken from them."""
@@ -79,14 +71,14 @@ class Folders:
         name, has = self._names[key], [key in texts for texts in self._texts]
         if not all(has):
             first, second = (self._labels[has.index(found)] for found in (True, False))
-            raise self._differing(name, f"{first} has it in a folder's name, and {second} does not")
+            raise files_differ(
+                self._source, name, f"{first} has it in a folder's name, and {second} does not"
+            )
         texts = pa.array([each[key] for each in self._texts], pa.string())
         field = self._declared.get(key)
         evidence = Evidence(self._options, field.type if field else None, numbers.COMMA)
         evidence.add(texts)
-        type_, spelling, _ = evidence.settle(
-            name, Place(self._labels[0]), Habits(frozenset(), False)
-        )
+        type_, spelling, _ = evidence.settle(name, Place(self._labels[0]), set(), Findings())
         values, lost = texts, [not isinstance(type_, t.String)] * len(texts)
         if isinstance(type_, Scalar):
             values, mask = read_scalars(texts, type_, spelling, None)
@@ -112,61 +104,10 @@ def _are_labels(texts: pa.Array, values: pa.Array, type_: t.Type) -> bool:
     return isinstance(type_, t.Number) and not all(plain)
 
 
-class WithFolders:
-    """Implements `Format`: the columns of the files, and then those of their folders."""
-
-    def __init__(
-        self,
-        parts: Sequence[Part],
-        folders: Folders,
-        declared: t.Schema,
-        of_files: Callable[[t.Schema], Format],
-    ) -> None:
-        self._parts, self._folders, self._declared = parts, folders, declared
-        self._of_files = of_files
-
-    def declared_schema(self) -> None:
-        """Only the files tell whether they have a folder's column too."""
-
-    def survey(self) -> Survey:
-        survey = self._declaring_all_but(self._folders.keys).survey()
-        in_files = set(map(name_key, survey.schema.names))
-        if any(name_key(name) in in_files & {*self._folders.keys} for name in self._declared.names):
-            survey = self._declaring_all_but({*self._folders.keys} - in_files).survey()
-        fields = [field for field, _ in self._folders.columns(survey.schema.names)]
-        return replace(
-            survey,
-            schema=t.Schema((*survey.schema, *fields)),
-            spellings=[*survey.spellings, *[_IN_FOLDER] * len(fields)],
-            notes=[*survey.notes, *folder_note([field.name for field in fields])],
-        )
-
-    def records(self, survey: Survey) -> Iterator[pa.RecordBatch | BadRecord]:
-        width = len(survey.schema) - survey.spellings.count(_IN_FOLDER)
-        own = t.Schema(survey.schema.fields[:width])
-        columns = {field.name: values for field, values in self._folders.columns(own.names)}
-        rows = record_json(pa.table(columns)) if columns else [{}] * len(self._parts)
-        by_label = dict(zip((part.label for part in self._parts), rows, strict=True))
-        of_files = replace(survey, schema=own, spellings=survey.spellings[:width])
-        # JSON reads a missing field as NULL, which would drop what the folder says.
-        unfilled, with_rows = self._folders.repeating(own.names), set[int]()
-        for item in self._of_files(self._declared).records(of_files):
-            if isinstance(item, BadRecord):
-                more = {} if "_raw" in item.record else by_label[item.place.rpartition(":")[0]]
-                yield replace(item, record={**item.record, **more})
-                continue
-            indices, _ = split_mark(item[PLACE].to_numpy())
-            for position, (name, values) in enumerate(columns.items(), width):
-                item = item.add_column(position, name, values.take(indices))
-            for name, files in unfilled.items():
-                with_rows |= set(np.unique(indices).tolist())
-                filled, _ = split_mark(item[PLACE].filter(item[name].is_valid()).to_numpy())
-                files.difference_update(np.unique(filled).tolist())
-            yield item
-        for name, files in unfilled.items():
-            if lacking := files & with_rows:
-                raise self._folders.lacking(name, min(lacking))
-
-    def _declaring_all_but(self, keys: Collection[str]) -> Format:
-        fields = (field for field in self._declared if name_key(field.name) not in keys)
-        return self._of_files(t.Schema(tuple(fields)))
+def files_differ(source: str, name: str, cause: str) -> SchemaError:
+    return SchemaError(
+        f"the files of `{source}` differ in the column `{name}`",
+        code="SF513",
+        cause=cause,
+        next_step="narrow the glob under `from`, or read the files as separate sources",
+    )

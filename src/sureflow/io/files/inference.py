@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -11,13 +12,12 @@ import pyarrow.compute as pc
 
 from sureflow.errors import Place, StoreError
 from sureflow.io.files import datetimes, numbers
-from sureflow.io.files.csv_tokenizer import Mask
+from sureflow.io.files.cells import Findings, Mask
 from sureflow.io.files.options import FileOptions
-from sureflow.io.files.scalars import TRUTHS, trimmed
+from sureflow.io.files.scalars import TRUTHS, USUAL_NULLS, Scalar, read_scalars, trimmed
 from sureflow.plan import types as t
 
 _WORDS = {*TRUTHS, *TRUTHS.values()}
-_USUAL_NULLS = ["NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N", "-"]
 _TEMPORAL = t.Date | t.Time | t.Timestamp
 
 
@@ -65,14 +65,6 @@ class _Rivals:
         return max(backed, key=self.votes.__getitem__, default=None)
 
 
-@dataclass(frozen=True, slots=True)
-class Habits:
-    """What the rest of the source shows about how it spells values."""
-
-    shown: frozenset[str]
-    semicolons: bool
-
-
 class Evidence:
     """What a column's values show. `comma` is the spelling of numbers with a decimal comma."""
 
@@ -93,13 +85,6 @@ class Evidence:
         self._short_year: str | None = None
         self._grouped = self._has_comma = False
 
-    @classmethod
-    def of_dates(cls, options: FileOptions, declared: t.Type | None) -> "Evidence":
-        """For a format that has its own numbers and booleans, but writes dates as text."""
-        evidence = cls(options, declared, numbers.COMMA)
-        evidence._numbers.spellings, evidence._words = [], None
-        return evidence
-
     @property
     def open(self) -> bool:
         """Whether more values may still change the answer."""
@@ -110,7 +95,7 @@ class Evidence:
             return
         values = trimmed(texts.unique(), self._options.nulls).drop_null()
         self.seen |= len(values) > 0
-        if (markers := pc.is_in(values, pa.array(_USUAL_NULLS))).true_count:
+        if (markers := pc.is_in(values, pa.array(USUAL_NULLS))).true_count:
             self._marker = values.filter(markers)[0].as_py()
             values = values.filter(pc.invert(markers))
         if len(values):
@@ -130,32 +115,50 @@ class Evidence:
         ]
         return {spelling for spelling in shown if spelling}
 
-    def settle(self, name: str, place: Place, habits: Habits) -> tuple[t.Type, str, str | None]:
-        """The type, the spelling, and what the report should say about them."""
-        type_, spelling, note = self._settle(name, place, habits)
+    def settle(
+        self, name: str, place: Place, shown: set[str], found: Findings
+    ) -> tuple[t.Type, str, str | None]:
+        """Return the type, the spelling and a note. `shown` has the spellings of all columns."""
+        type_, spelling, note = self._settle(name, place, shown, ";" in found.delimiters)
         if self._marker and not self._declared:
             hint = f"is text because of {self._marker!r}; if that means NULL, set `nulls`"
             return t.STRING, "", None if type_ == t.STRING else hint
+        rivals = self._numbers if isinstance(type_, t.Number) else self._dates
+        doubtful = rivals.contested if rivals.spellings[1:] and not rivals.shown() else None
+        if spelling == numbers.POINT and not self._has_comma and found.delimiters <= {","}:
+            doubtful = None  # between commas, 1.234 is a fraction
+        if spelling == numbers.POINT and name in found.dotted_texts and not self._options.decimal:
+            doubtful = found.dotted_texts[name]
+            if self._comma in shown:
+                raise _ambiguous_numbers(name, place, doubtful)
+        if doubtful and type_ != t.STRING:
+            [value] = read_scalars(pa.array([doubtful]), cast(Scalar, type_), spelling, None)[0]
+            key = "decimal" if isinstance(type_, t.Number) else "date_format"
+            message = f"the values of a column leave `{key}` in doubt"
+            cause = f"{doubtful!r} in `{name}` is read as {value}"
+            found.warn("SF555", message, place, cause, f"set `{key}` to confirm or correct that")
         return type_, spelling, note
 
-    def _settle(self, name: str, place: Place, habits: Habits) -> tuple[t.Type, str, str | None]:
+    def _settle(
+        self, name: str, place: Place, shown: set[str], semicolons: bool
+    ) -> tuple[t.Type, str, str | None]:
         if self._words and self._words - {"no"}:  # alone, NO may be Norway
             return t.BOOLEAN, "", None
         if self._dates.spellings and (self._declared or len(self._moment_types) == 1):
-            spelling = self._date_spelling(name, place, habits)
+            spelling = self._date_spelling(name, place, shown)
             mattered = self._dates.votes.total() or self._dates.contested
             note = f"has dates with the {spelling}" if mattered else None
             return self._declared or next(iter(self._moment_types)) or t.STRING, spelling, note
         if self._numbers.spellings and (self._declared or self._numbers.fitted):
-            return self._settle_number(name, place, habits)
+            return self._settle_number(name, place, shown, semicolons)
         if self._dates.spellings and self._moment_types:
             kinds = " and ".join(sorted(map(str, self._moment_types)))
             return t.STRING, "", f"is text because it mixes {kinds} values"
         odd = self._numbers.odd or self._dates.odd
         return self._declared or t.STRING, "", odd and f"is text because of {odd[:40]!r}"
 
-    def _date_spelling(self, name: str, place: Place, habits: Habits) -> str:
-        spelling = _choose(self._dates, habits)
+    def _date_spelling(self, name: str, place: Place, shown: set[str]) -> str:
+        spelling = _choose(self._dates, shown)
         if example := self._short_year or (None if spelling else self._dates.contested):
             mark = "-" if "-" in example else "/"
             year = "%y" if self._short_year else "%Y"
@@ -177,30 +180,23 @@ class Evidence:
         return spelling or self._dates.spellings[0]
 
     def _settle_number(
-        self, name: str, place: Place, habits: Habits
+        self, name: str, place: Place, shown: set[str], semicolons: bool
     ) -> tuple[t.Type, str, str | None]:
-        spelling = _choose(self._numbers, habits)
-        continental = habits.semicolons or self._options.decimal == ","
+        spelling = _choose(self._numbers, shown)
+        continental = semicolons or self._options.decimal == ","
         if not (self._has_comma or continental or self._numbers.shown()):
             # 1.234 is a fraction, and another column's 1,2 is too weak a sign to make it 1234.
             spelling = None if spelling == self._comma else numbers.POINT
         if spelling is None:
             if not self._declared and all(r.code_like for r in self._ranges.values()):
                 return t.STRING, "", None
-            raise StoreError(
-                f"the numbers in `{name}` are ambiguous",
-                code="SF547",
-                place=place,
-                cause=f"the mark in {self._numbers.contested!r} may part thousands or a fraction",
-                next_step='set `decimal: "."` or `decimal: ","` to the mark before a fraction,'
-                " or declare it as text under `columns`",
-            )
+            raise _ambiguous_numbers(name, place, self._numbers.contested)
         if spelling == numbers.POINT:
             type_ = self._declared or self._ranges[spelling].type()
             noted = self._grouped and type_ != t.STRING
             return type_, spelling, "has separators between thousands" if noted else None
         # Elsewhere, 10.200.100.101 is an address, and 1,2 beside a decimal point is a list.
-        doubtful = self._comma not in habits.shown or numbers.POINT in habits.shown
+        doubtful = self._comma not in shown or numbers.POINT in shown
         if doubtful and not continental and not self._declared:
             return t.STRING, "", None
         type_ = self._declared or self._ranges[spelling].type()
@@ -254,6 +250,17 @@ class Evidence:
         rivals.weigh(values, [found.valid for found in read], differ)
 
 
+def _ambiguous_numbers(name: str, place: Place, example: str | None) -> StoreError:
+    return StoreError(
+        f"the numbers in `{name}` are ambiguous",
+        code="SF547",
+        place=place,
+        cause=f"the mark in {example!r} may part thousands or a fraction",
+        next_step='set `decimal: "."` or `decimal: ","` to the mark before a fraction,'
+        " or declare it as text under `columns`",
+    )
+
+
 def remarks(notes: Iterable[tuple[str, str | None]]) -> list[str]:
     """The notes on columns, with one line for all those that have the same."""
     columns: dict[str, list[str]] = {}
@@ -268,11 +275,11 @@ def remarks(notes: Iterable[tuple[str, str | None]]) -> list[str]:
     ]
 
 
-def _choose(rivals: _Rivals, habits: Habits) -> str | None:
+def _choose(rivals: _Rivals, shown: set[str]) -> str | None:
     """The column's own values decide, and else those of the other columns, if they agree."""
     if own := rivals.shown():
         return own
     if len(rivals.spellings) == 1 or rivals.contested is None:
         return rivals.spellings[0]
-    usual = [spelling for spelling in rivals.spellings if spelling in habits.shown]
+    usual = [spelling for spelling in rivals.spellings if spelling in shown]
     return usual[0] if len(usual) == 1 and not rivals.votes.total() else None

@@ -2,6 +2,7 @@
 
 import glob
 import gzip
+import io
 import lzma
 import zipfile
 import zlib
@@ -9,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, Any
 
 from sureflow.errors import Place, StoreError
 from sureflow.io.files import limits
@@ -44,24 +45,37 @@ class Part:
     def place(self, line: int | None = None) -> Place:
         return Place(self.label, line)
 
-    def chunks(self) -> Iterator[bytes]:
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
         with unpacking(self.label), ExitStack() as stack:
             packed = self.path.stat().st_size
-            file: IO[bytes] | gzip.GzipFile = stack.enter_context(self.path.open("rb"))
+            file: Any = stack.enter_context(self.path.open("rb"))
             if self.member:
-                archive = stack.enter_context(zipfile.ZipFile(self.path))
+                archive = stack.enter_context(zipfile.ZipFile(file))
                 packed = min(packed, archive.getinfo(self.member).compress_size)
                 file = stack.enter_context(archive.open(self.member))
+            elif file.peek(2).startswith(b"\x1f\x8b"):
+                file = stack.enter_context(gzip.open(file))
             else:
-                gzipped = file.read(2) == b"\x1f\x8b"
-                file.seek(0)
-                if gzipped:
-                    file = stack.enter_context(gzip.open(self.path))
-            size = 0
-            while chunk := file.read(CHUNK_BYTES):
-                size += len(chunk)
-                limits.check_expansion(size, packed, self.place())
-                yield chunk
+                yield file
+                return
+            yield io.BufferedReader(_Unpacked(file, packed, self.place()), 1 << 16)
+
+
+@dataclass(eq=False)
+class _Unpacked(io.RawIOBase):
+    """Refuses to unpack past the limit."""
+
+    file: io.BufferedIOBase
+    packed: int
+    place: Place
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        limits.check_expansion(self.file.tell(), self.packed, self.place)
+        return self.file.readinto(buffer)
 
 
 @contextmanager

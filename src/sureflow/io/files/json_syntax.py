@@ -1,234 +1,121 @@
-"""The records of JSON and JSON Lines files, with their lines and their exact numbers."""
+"""JSON values cut into their parts, each still the text that stands in the file.
 
-import codecs
-import io
+msgspec does the cutting. DuckDB and Arrow would read `1.10` as a float, and give no lines.
+The `json` module reads what msgspec refuses, such as NaN, and names the faults.
+"""
+
 import itertools
 import json
-import re
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
 
-from sureflow.errors import StoreError
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from sureflow.io.files import limits
-from sureflow.io.files.cells import Unreadable
-from sureflow.io.files.encodings import bad_bytes_reason, utf8_chunks
-from sureflow.io.files.input_files import Part
+from sureflow.io.files.numbers import only
 
-_SPACE = re.compile(r"[ \t\r\n]*")
-_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
-_LONGEST_TOKEN = 16
-"""Apart from strings: a fault further than this from the end is none that more text mends."""
-_TOO_DEEP = f"it is nested deeper than the limit of {limits.NESTING} levels"
+Fields = dict[str, msgspec.Raw]
+TOO_DEEP = f"nested deeper than the limit of {limits.NESTING} levels"
+_OBJECT, _ARRAY = msgspec.json.Decoder(Fields), msgspec.json.Decoder(list[msgspec.Raw])
+_ENCODER = msgspec.json.Encoder(enc_hook=lambda number: msgspec.Raw(str(number)))
 
 
 class Number(str):
-    """A number with a fraction or an exponent, as it was written."""
+    """A number with a fraction, an exponent or very many digits, as it was written."""
 
     __slots__ = ()
 
 
-class Record(NamedTuple):
-    line: int
-    fields: dict[str, Any]
-    size: int
-
-
-class _RepeatedKey(ValueError):
-    pass
-
-
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields = dict(pairs)
-    if len(fields) < len(pairs):
-        seen = set[str]()
-        for key, _ in pairs:
-            if key in seen:
-                raise _RepeatedKey(f"the key {key!r} stands twice in one object")
-            seen.add(key)
+    if len(fields := dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {key!r} stands twice in one object")
     return fields
 
 
-_DECODER = json.JSONDecoder(parse_float=Number, parse_constant=Number, object_pairs_hook=_object)
-_SKIMMER = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
+_DECODER = json.JSONDecoder(
+    parse_int=lambda digits: int(digits) if len(digits) < 100 else Number(digits),
+    parse_float=Number,
+    parse_constant=Number,
+    object_pairs_hook=_object,
+)
 
 
 def parse(text: str) -> Any:
     """Raises ValueError with the reason."""
     try:
-        value = _DECODER.decode(text)
+        level = [value := _DECODER.decode(text)]
+        if "\\u" in text:
+            dump(value)
     except json.JSONDecodeError as error:
         raise ValueError(f"it is not JSON: {error.msg}, at character {error.pos + 1}") from None
+    except UnicodeEncodeError:
+        raise ValueError("it has half of a surrogate pair, which is no character") from None
     except RecursionError:
-        raise ValueError(_TOO_DEEP) from None
-    _check(value, text)
-    return value
-
-
-def _check(value: Any, text: str) -> None:
+        raise ValueError(f"it is {TOO_DEEP}") from None
     if text.count("{") + text.count("[") > limits.NESTING:
-        level = [value]
         for _ in range(limits.NESTING):
             inner = (v.values() if isinstance(v, dict) else v for v in level)
             level = [v for v in itertools.chain(*inner) if isinstance(v, dict | list)]
-        if level:
-            raise ValueError(_TOO_DEEP)
-    if "\\u" in text and _SURROGATE.search(text) and not _is_unicode(dump(value)):
-        raise ValueError("it has half of a surrogate pair, which is no character")
-
-
-def _is_unicode(text: str) -> bool:
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        return False
-    return True
+        if level and isinstance(value, dict | list):
+            raise ValueError(f"it is {TOO_DEEP}")
+    return value
 
 
 def dump(value: Any) -> str:
-    match value:
-        case Number():
-            return str(value)
-        case dict():
-            return "{" + ",".join(f"{dump(k)}:{dump(v)}" for k, v in value.items()) + "}"
-        case list():
-            return "[" + ",".join(map(dump, value)) + "]"
-        case _:
-            return json.dumps(value, ensure_ascii=False)
+    return _ENCODER.encode(value).decode()
 
 
-def json_records(part: Part, encoding: str, skip: int) -> Iterator[Record | Unreadable]:
-    text = _Text(part, encoding)
-    text.skip_lines(skip)
-    for line, source, value in text.lines() if text.has_a_record_a_line() else text.values():
-        try:
-            if not source.isascii() and not _is_unicode(source):
-                raise ValueError(bad_bytes_reason(encoding))
-            if value is None:
-                value = parse(source)
-            else:
-                _check(value, source)
-            if not isinstance(value, dict):
-                raise ValueError("it is not a JSON object")
-        except ValueError as error:
-            raw = source.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
-            yield Unreadable(line, raw, str(error))
-        else:
-            yield Record(line, value, len(source))
+def sound_objects(texts: Sequence[bytes]) -> list[Fields] | None:
+    """Return the fields of each text, if it is quick to see that `parse` would take them all."""
+    joined = b"".join(texts)
+    is_nested = b"[" in joined or joined.count(b"{") > len(texts)
+    if is_nested and max(text.count(b"{") + text.count(b"[") for text in texts) > limits.NESTING:
+        return None
+    with suppress(ValueError):
+        objects = whole = list(map(_OBJECT.decode, texts))
+        if is_nested or b"\\" in joined or not joined.isascii():
+            whole = list(map(msgspec.json.decode, texts))
+        # Of a repeated key only the last is kept, so a colon goes missing.
+        if msgspec.json.encode(whole).count(b":") == joined.count(b":") and b"\\u003" not in joined:
+            return objects
+    return None
 
 
-class _Text:
-    """A window on a file's text. Its readers give a line, its text, and its value if known."""
-
-    def __init__(self, part: Part, encoding: str) -> None:
-        self._part = part
-        self._chunks = _with_plain_line_ends(utf8_chunks(part, encoding))
-        self._text, self._position, self._line = "", 0, 1
-
-    def skip_lines(self, count: int) -> None:
-        while self._line <= count:
-            if (end := self._text.find("\n", self._position)) >= 0:
-                self._advance(end + 1)
-            elif not self._read_more():
-                self._advance(len(self._text))
-                return
-
-    def has_a_record_a_line(self) -> bool:
-        opening = self._peek()
-        first, _, rest = self._text[self._position :].partition("\n")
-        if self._part.ending != "json":
-            return first.strip() not in ("[", "{") and not (opening == "[" and not rest.strip())
-        try:
-            return opening == "{" and bool(rest.strip()) and bool(_SKIMMER.decode(first))
-        except (ValueError, RecursionError):
-            return False
-
-    def lines(self) -> Iterator[tuple[int, str, Any]]:
-        more = True
-        while more:
-            *lines, self._text = self._text[self._position :].split("\n")
-            self._position = 0
-            for line, text in enumerate(lines, self._line):
-                if text := text.strip(" \t\x1a\x1e\ufeff"):
-                    yield line, text, None
-            self._line += len(lines)
-            more = self._read_more()
-
-    def values(self) -> Iterator[tuple[int, str, Any]]:
-        """The items of arrays, and values that stand one after another."""
-        while opening := self._peek():
-            if opening != "[":
-                yield self._value()
-                continue
-            self._position += 1
-            while self._peek() != "]":
-                yield self._value()
-                if self._peek() == ",":
-                    self._position += 1
-                elif self._peek() != "]":
-                    raise self._broken("Expecting ',' or ']'", self._position)
-            self._position += 1
-
-    def _value(self) -> tuple[int, str, Any]:
-        self._peek()
-        decoder = _DECODER
-        while True:
-            try:
-                value, end = decoder.raw_decode(self._text, self._position)
-                if end < len(self._text) or not self._read_more():
-                    break
-            except json.JSONDecodeError as error:
-                near_end = error.pos > len(self._text) - _LONGEST_TOKEN
-                unfinished = near_end or error.msg.startswith("Unterminated")
-                if not (unfinished and self._read_more()):
-                    raise self._broken(error.msg, error.pos) from None
-            except ValueError:
-                decoder = _SKIMMER  # find where the record ends; `parse` will give the reason
-            except RecursionError:
-                what = f"a record is nested deeper than the limit of {limits.NESTING} levels"
-                raise limits.past_limit(what, self._part.place(self._line), "flatten it") from None
-        line, source = self._line, self._text[self._position : end]
-        self._advance(end)
-        return line, source, value if decoder is _DECODER else None
-
-    def _peek(self) -> str:
-        while True:
-            if space := _SPACE.match(self._text, self._position):
-                self._advance(space.end())
-            if self._position < len(self._text) or not self._read_more():
-                return self._text[self._position : self._position + 1]
-
-    def _advance(self, position: int) -> None:
-        self._line += self._text.count("\n", self._position, position)
-        self._position = position
-
-    def _read_more(self) -> bool:
-        if len(self._text) - self._position > limits.RECORD_BYTES:
-            raise limits.record_too_long(self._part.place(self._line))
-        chunk = next(self._chunks, None)
-        if chunk is not None:
-            self._text, self._position = self._text[self._position :] + chunk, 0
-        return chunk is not None
-
-    def _broken(self, reason: str, position: int) -> StoreError:
-        ended = not self._text[position:].strip()
-        position = min(position, len(self._text.rstrip()))
-        line = self._line + self._text.count("\n", self._position, position)
-        return StoreError(
-            f"{self._part.label} is " + ("cut off" if ended else "not JSON"),
-            code="SF548",
-            place=self._part.place(line),
-            cause=reason.removesuffix(" at"),
-            next_step="fetch the file again if it is cut off, or mend it there",
-        )
+def fields_of(text: str) -> Fields:
+    with suppress(ValueError):
+        return _OBJECT.decode(text)
+    return {key: msgspec.Raw(dump(value)) for key, value in parse(text).items()}
 
 
-def _with_plain_line_ends(chunks: Iterator[bytes]) -> Iterator[str]:
-    """The text, ending in a line break. JSON has no bare CR inside a string, so none is lost."""
-    decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
-    lines = io.IncrementalNewlineDecoder(decoder, translate=True)
-    last = ""
-    for chunk in chunks:
-        if text := lines.decode(chunk):
-            yield (last := text)
-    text = lines.decode(b"", final=True)
-    yield text if (text or last).endswith("\n") else text + "\n"
+def items_of(text: str) -> list[msgspec.Raw]:
+    with suppress(ValueError):
+        return _ARRAY.decode(text)
+    return [msgspec.Raw(dump(value)) for value in parse(text)]
+
+
+def keys_of(objects: Sequence[Fields]) -> list[str]:
+    is_first_whole = objects and len(set[str]().union(*objects)) == len(objects[0])
+    return list(dict.fromkeys(itertools.chain(*(objects[:1] if is_first_whole else objects))))
+
+
+def column_of(objects: Sequence[Fields], key: str) -> pa.Array:
+    return json_array([fields.get(key) for fields in objects])
+
+
+def json_array(values: Sequence[msgspec.Raw | None]) -> pa.Array:
+    """Return the values' texts, with NULL for `null`."""
+    data = _ENCODER.encode_lines(values)
+    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1
+    if len(ends) > len(values):  # a list or an object spans lines
+        return json_array([v and msgspec.Raw(bytes(v).replace(b"\n", b" ")) for v in values])
+    buffers = [None, pa.py_buffer(np.append(0, ends).astype(np.int32)), pa.py_buffer(data)]
+    texts = pc.ascii_rtrim(pa.Array.from_buffers(pa.string(), len(values), buffers), "\n")
+    if b"-0\n" in data:
+        texts = pc.if_else(pc.equal(texts, "-0"), "0", texts)
+    return only(texts, pc.not_equal(texts, "null")) if b"null\n" in data else texts

@@ -1,24 +1,32 @@
-"""The type that holds a set of JSON values, and those values as an array of a type."""
+"""The type that holds a column of JSON texts, and those texts as an array of a type."""
 
 import itertools
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable
 
+import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from sureflow.io.files import datetimes, limits, numbers
-from sureflow.io.files.csv_tokenizer import Mask
+from sureflow.errors import Place
+from sureflow.io.files import datetimes, json_syntax, limits, numbers
+from sureflow.io.files.cells import Findings, Mask
 from sureflow.io.files.headers import name_key
-from sureflow.io.files.json_syntax import Number, dump, parse
+from sureflow.io.files.inference import Evidence
+from sureflow.io.files.json_syntax import column_of, dump, json_array, keys_of, parse
 from sureflow.io.files.options import FileOptions
 from sureflow.io.files.scalars import Scalar, read_scalars, trimmed
 from sureflow.io.metadata.json_records import value_from_json
 from sureflow.plan import types as t
 from sureflow.plan.arrow import storage_type, to_arrow
 
-_NONE = type(None)
+_KINDS: dict[bytes, type] = {b'"': str, b"{": dict, b"[": list, b"t": bool, b"f": bool}
+
+
+def _kinds(texts: pa.Array) -> set[type]:
+    """The first character of a value tells its kind. `float` stands for any number."""
+    firsts = pc.binary_slice(texts.view(pa.binary()), 0, 1).unique().drop_null()
+    return {_KINDS.get(first, float) for first in firsts.to_pylist()}
 
 
 class Shape:
@@ -32,37 +40,37 @@ class Shape:
         self._element: Shape | None = None
         self._fields: dict[str, Shape] = {}
 
-    def add(self, values: Iterable[Any]) -> None:
-        present = [value for value in values if value is not None]
-        self._kinds |= {int if kind is Number else kind for kind in set(map(type, present))}
-        if not present or len(self._kinds) > 1:
+    def add(self, texts: pa.Array) -> None:
+        self._kinds |= _kinds(texts := texts.drop_null())
+        if not len(texts) or len(self._kinds) > 1:
             return
-        if int in self._kinds:
-            self._range.add(pa.array(list(map(str, set(present))), pa.string()))
+        if float in self._kinds and numbers.are_small_integers(texts):
+            self._range.add_small_integers(texts)
+        elif float in self._kinds:
+            self._range.add(texts)
         elif str in self._kinds and None not in self._moments:
-            self._add_texts(present)
+            spelling = self._options.date_format or datetimes.ISO
+            if datetimes.may_be_moment(parse(texts[0].as_py()), spelling):
+                self._moments |= datetimes.read_moments(
+                    plain_texts(texts.unique()), spelling
+                ).types()
+            else:
+                self._moments.add(None)
         elif list in self._kinds:
+            items = itertools.chain.from_iterable(map(json_syntax.items_of, texts.to_pylist()))
             self._element = self._element or Shape(self._options)
-            self._element.add(itertools.chain.from_iterable(present))
+            self._element.add(json_array(list(items)))
         elif dict in self._kinds and len(self._fields) <= limits.STRUCT_FIELDS:
-            for key in keys_of(present)[: limits.STRUCT_FIELDS + 1]:
-                if key not in self._fields:
-                    self._fields[key] = Shape(self._options)
-            if len(self._fields) <= limits.STRUCT_FIELDS:
-                for key, found in by_key(present).items():
-                    self._fields[key].add(found)
-
-    def _add_texts(self, texts: list[str]) -> None:
-        spelling = self._options.date_format or datetimes.ISO
-        if datetimes.may_be_moment(texts[0], spelling):
-            self._moments |= datetimes.read_moments(pa.array(texts).unique(), spelling).types()
-        else:
-            self._moments.add(None)
+            objects = list(map(json_syntax.fields_of, texts.to_pylist()))
+            keys = keys_of(objects)[: limits.STRUCT_FIELDS + 1]
+            self._fields |= {key: Shape(self._options) for key in keys if key not in self._fields}
+            for key in keys if len(self._fields) <= limits.STRUCT_FIELDS else ():
+                self._fields[key].add(column_of(objects, key))
 
     def type(self) -> t.Type:
         if len(self._kinds) > 1:
             return t.JSON
-        if int in self._kinds:
+        if float in self._kinds:
             self._range.code_like = False
             return t.JSON if self._range.type() == t.STRING else self._range.type()
         if bool in self._kinds:
@@ -77,124 +85,112 @@ class Shape:
         return (next(iter(self._moments)) if len(self._moments) == 1 else None) or t.STRING
 
 
-def keys_of(objects: Iterable[dict[str, Any]]) -> list[str]:
-    return list(dict.fromkeys(itertools.chain.from_iterable(objects)))
+class JsonEvidence(Evidence):
+    """What the values of one field show. Only here, at the top, may dates have any spelling."""
+
+    def __init__(self, options: FileOptions, declared: t.Type | None) -> None:
+        super().__init__(options, declared, numbers.COMMA)
+        self._numbers.spellings, self._words = [], None
+        self._shape, self._has_empty = Shape(options), False
+
+    def add(self, texts: pa.Array) -> None:
+        if self._declared is None:
+            self._shape.add(texts)
+        if self.open and len(strings := texts.filter(pc.starts_with(texts, '"')).unique()):
+            self._has_empty |= pc.equal(strings, '""').true_count > 0
+            super().add(plain_texts(strings))
+
+    def settle(
+        self, name: str, place: Place, shown: set[str], found: Findings
+    ) -> tuple[t.Type, str, str | None]:
+        type_ = self._declared or self._shape.type()
+        may_be_dates = type_ == t.STRING and not self._declared and not self._has_empty
+        if may_be_dates or isinstance(self._declared, t.Date | t.Time | t.Timestamp):
+            return super().settle(name, place, shown, found)
+        return type_, "", "is kept as json" if type_ == t.JSON and not self._declared else None
 
 
-def by_key(objects: Sequence[dict[str, Any]]) -> dict[str, list[Any]]:
-    """The values under each key, at a cost that grows with their number even if keys are rare."""
-    keys = keys_of(objects)
-    if len(keys) * len(objects) <= 3 * sum(map(len, objects)):
-        return {key: [fields.get(key) for fields in objects] for key in keys}
-    found: dict[str, list[Any]] = {}
-    for fields in objects:
-        for key, value in fields.items():
-            found.setdefault(key, []).append(value)
-    return found
+def plain_texts(texts: pa.Array) -> pa.Array:
+    """Return what a string says, and of any other value its compact JSON."""
+    inner = pc.binary_slice(texts.view(pa.binary()), 1, -1).view(pa.string())
+    plain = pc.if_else(pc.starts_with(texts, '"'), inner, texts)
+    return _rewritten(texts, plain, lambda value: value if type(value) is str else dump(value))
 
 
-def read_values(
-    values: Sequence[Any], type_: t.Type, options: FileOptions
-) -> tuple[pa.Array, Mask]:
+def _rewritten(texts: pa.Array, simple: pa.Array, write: Callable[[object], str]) -> pa.Array:
+    """Return `simple`, with each list, object and escaped string parsed and written again."""
+    if not _kinds(texts) & {list, dict} and b"\\" not in bytes(texts.buffers()[2] or b""):
+        return simple
+    mask = pc.match_substring_regex(texts, r"^[\[{]|\\").fill_null(False)
+    written = [write(parse(text)) for text in texts.filter(mask).to_pylist()]
+    return pc.replace_with_mask(simple, mask, pa.array(written, pa.string()))
+
+
+def read_values(texts: pa.Array, type_: t.Type, options: FileOptions) -> tuple[pa.Array, Mask]:
     """The values in their storage type, and which of them it can't hold unchanged."""
-    none_lost = np.zeros(len(values), bool)
+    lost = np.zeros(len(texts), bool)
     match type_:
         case t.Json():
-            return pa.array([v if v is None else dump(v) for v in values], pa.string()), none_lost
+            return _rewritten(texts, texts, dump), lost
         case t.String():
-            return _texts(values), none_lost
+            return plain_texts(texts), lost
         case t.List():
-            return _read_lists(values, type_, options)
+            present, lost = _opening_with(texts, "[")
+            lists = list(map(json_syntax.items_of, pc.if_else(present, texts, "[]").to_pylist()))
+            offsets = np.cumsum([0, *map(len, lists)], dtype=np.int32)
+            items = json_array(list(itertools.chain.from_iterable(lists)))
+            items, lost_items = read_values(items, type_.element, options)
+            lost[np.searchsorted(offsets, np.flatnonzero(lost_items), side="right") - 1] = True
+            return pa.ListArray.from_arrays(offsets, items, mask=pc.invert(present)), lost
         case t.Struct():
-            return _read_structs(values, type_, options)
+            present, lost = _opening_with(texts, "{")
+            objects = list(map(json_syntax.fields_of, pc.if_else(present, texts, "{}").to_pylist()))
+            types = dict(type_.fields)
+            lost |= np.array([not fields.keys() <= types.keys() for fields in objects], bool)
+            read = [read_values(column_of(objects, name), types[name], options) for name in types]
+            structs = pa.StructArray.from_arrays(
+                [values for values, _ in read], list(types), mask=pc.invert(present)
+            )
+            return structs, np.logical_or.reduce([lost, *(mask for _, mask in read)])
         case t.Integer() | t.Decimal() | t.Float():
-            return _read_numbers(values, type_, options)
+            if _kinds(texts) <= {float}:
+                return read_scalars(texts, type_, numbers.PLAIN, None)
+            spelling = {None: numbers.PLAIN, ".": numbers.POINT, ",": numbers.COMMA}[
+                options.decimal
+            ]
+            own = pc.replace_substring(texts, ".", options.decimal or ".")
+            plain = pc.if_else(pc.starts_with(texts, '"'), plain_texts(texts), own)
+            return read_scalars(plain, type_, spelling, None)
         case _ if isinstance(type_, Scalar):
-            return read_scalars(_texts(values), type_, options.date_format or datetimes.ISO, None)
-        case _:
-            return _read_singly(values, type_)
-
-
-def read_json_texts(texts: pa.Array, type_: t.Type, options: FileOptions) -> tuple[pa.Array, Mask]:
-    """Cells that each hold JSON."""
-    texts = trimmed(texts, options.nulls)
-    values, broken = [None] * len(texts), np.zeros(len(texts), bool)
-    for row, text in enumerate(texts.to_pylist()):
+            return read_scalars(
+                plain_texts(texts), type_, options.date_format or datetimes.ISO, None
+            )
+    rows, schema = [], t.Schema((t.Field("value", type_),))
+    for row, text in enumerate(texts.fill_null("null").to_pylist()):
         try:
-            values[row] = None if text is None else parse(text)
-        except ValueError:
-            broken[row] = True
-    if type_ == t.JSON:
-        return numbers.only(texts, pa.array(~broken)), broken
-    read, lost = read_values(values, type_, options)
-    return read, lost | broken
-
-
-def _texts(values: Sequence[Any]) -> pa.Array:
-    kinds = set(map(type, values)) - {_NONE}
-    if kinds <= {int, Number, str}:
-        values = [v if v is None else str(v) for v in values] if int in kinds else values
-    else:
-        values = [v if v is None or isinstance(v, str) else dump(v) for v in values]
-    return pa.array(values, pa.string())
-
-
-def _read_numbers(
-    values: Sequence[Any], type_: t.Number, options: FileOptions
-) -> tuple[pa.Array, Mask]:
-    kinds = set(map(type, values)) - {_NONE}
-    if type_ == t.INT64 and kinds <= {int}:
-        with suppress(OverflowError):
-            return pa.array(values, pa.int64()), np.zeros(len(values), bool)
-    if options.decimal == "," and str in kinds:
-        values = [v.replace(".", ",") if isinstance(v, Number) else v for v in values]
-        return read_scalars(_texts(values), type_, numbers.COMMA, None)
-    spelling = numbers.POINT if options.decimal == "." else numbers.PLAIN
-    return read_scalars(_texts(values), type_, spelling, None)
-
-
-def _read_lists(
-    values: Sequence[Any], type_: t.List, options: FileOptions
-) -> tuple[pa.Array, Mask]:
-    lists = [value if isinstance(value, list) else () for value in values]
-    offsets = np.cumsum([0, *map(len, lists)], dtype=np.int32)
-    items, lost_items = read_values(
-        list(itertools.chain.from_iterable(lists)), type_.element, options
-    )
-    absent, lost = _not_of_kind(values, list)
-    lost[np.searchsorted(offsets, np.flatnonzero(lost_items), side="right") - 1] = True
-    return pa.ListArray.from_arrays(offsets, items, mask=pa.array(absent)), lost
-
-
-def _read_structs(
-    values: Sequence[Any], type_: t.Struct, options: FileOptions
-) -> tuple[pa.Array, Mask]:
-    objects = [value if isinstance(value, dict) else {} for value in values]
-    absent, lost = _not_of_kind(values, dict)
-    names = [name for name, _ in type_.fields]
-    if unknown := set(keys_of(objects)) - set(names):
-        lost |= np.array([not unknown.isdisjoint(fields) for fields in objects])
-    children = []
-    for name, field in type_.fields:
-        child, lost_here = read_values([fields.get(name) for fields in objects], field, options)
-        children.append(child)
-        lost |= lost_here
-    return pa.StructArray.from_arrays(children, names, mask=pa.array(absent)), lost
-
-
-def _not_of_kind(values: Sequence[Any], kind: type) -> tuple[Mask, Mask]:
-    """Which values are not of the kind, and which of those are not NULL either."""
-    other = np.array([not isinstance(value, kind) for value in values], bool)
-    return other, other & np.array([value is not None for value in values], bool)
-
-
-def _read_singly(values: Sequence[Any], type_: t.Type) -> tuple[pa.Array, Mask]:
-    rows, lost = [], np.zeros(len(values), bool)
-    schema = t.Schema((t.Field("value", type_),))
-    for row, value in enumerate(values):
-        try:
-            rows.append(to_arrow([(value_from_json(value, type_),)], schema)[0][0])
+            rows.append(to_arrow([(value_from_json(parse(text), type_),)], schema)[0][0])
         except (ValueError, TypeError, OverflowError):
             rows.append(None)
             lost[row] = True
     return pa.array(rows, storage_type(type_)), lost
+
+
+def _opening_with(texts: pa.Array, bracket: str) -> tuple[pa.Array, Mask]:
+    """Return which values open with the bracket, and which of the others are not NULL."""
+    opens = pc.starts_with(texts, bracket)
+    return opens.fill_null(False), ~np.asarray(opens.fill_null(True))
+
+
+def read_json_cells(texts: pa.Array, type_: t.Type, options: FileOptions) -> tuple[pa.Array, Mask]:
+    """The same for cells of a delimited file or a sheet, which may not be JSON at all."""
+    texts = trimmed(texts, options.nulls)
+    values, broken = texts.fill_null("null").to_pylist(), np.zeros(len(texts), bool)
+    for row, text in enumerate(values):
+        try:
+            parse(text)
+        except ValueError:
+            values[row], broken[row] = "null", True
+    if type_ == t.JSON:
+        return numbers.only(texts, pa.array(~broken)), broken
+    read, lost = read_values(json_array(list(map(msgspec.Raw, values))), type_, options)
+    return read, lost | broken

@@ -7,6 +7,8 @@ COLUMNS = 20_000
 NESTING = 32
 STRUCT_FIELDS = 1_000
 """An object with more keys than this is a map, and is kept as JSON."""
+BLOCK_CELLS = 4_000_000
+"""No more cells are held at once, however many of them are NULL."""
 ARCHIVE_MEMBERS = 1_000
 EXPANSION = 200
 FREE_EXPANSION_BYTES = 128 << 20

@@ -1,6 +1,7 @@
 """What the user says about a file, where detection can't decide."""
 
-from dataclasses import dataclass
+import string
+from dataclasses import dataclass, field
 
 from sureflow.errors import ProjectError
 
@@ -16,6 +17,11 @@ class FileOptions:
     date_format: str | None = None
     skip: int | None = None
     sheet: str | int | None = None
+    header: int | None = field(default=None, repr=False)
+    """How many rows name the columns."""
+    quote: str | None = field(default=None, repr=False)
+    escape: str | None = field(default=None, repr=False)
+    """These two are empty if the file has none."""
 
     def __post_init__(self) -> None:
         if self.delimiter in ("\\t", "tab"):
@@ -23,6 +29,15 @@ class FileOptions:
         mark = self.delimiter
         if mark is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n'):
             raise bad_option("delimiter", mark, "give one ASCII character, or `tab`")
+        if self.escape == (self.quote or '"'):  # a doubled quote is always read as one
+            object.__setattr__(self, "escape", "")
+        for key, mark in (("quote", self.quote), ("escape", self.escape)):
+            if mark == "none":
+                object.__setattr__(self, key, "")
+            elif mark and (
+                len(mark) > 1 or mark not in string.punctuation or mark == self.delimiter
+            ):
+                raise bad_option(key, mark, "give one mark that is not the delimiter, or `none`")
         if self.decimal not in (None, ".", ","):
             raise bad_option("decimal", self.decimal, 'give "." or ","')
         if (self.skip or 0) < 0:
@@ -31,6 +46,16 @@ class FileOptions:
             "a".encode(self.encoding or "utf-8")
         except (LookupError, ValueError):
             raise bad_option("encoding", self.encoding, "give one such as cp1252") from None
+
+    def __str__(self) -> str:
+        """Stored state has a digest of this, so keys that 0.1 lacked show only if they are set."""
+        later = (self.header, self.quote, self.escape)
+        return repr(self) + ("" if later == (None, None, None) else repr(later))
+
+    @property
+    def finds_header(self) -> bool:
+        """Whether rows above the header are recognized as a title."""
+        return self.skip is None and self.header in (None, 1)
 
     @property
     def empty_is_null(self) -> bool:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
@@ -22,11 +23,14 @@ from sureflow.io.files.input_files import (
     matches_nothing,
 )
 from sureflow.io.files.options import FileOptions
-from sureflow.io.files.schema_cache import Format, Survey, load_survey, store_survey
+from sureflow.io.files.schema_cache import Survey, load_survey, store_survey
 from sureflow.io.fs.atomic_files import file_errors
 from sureflow.io.protocol import BadRecord, Reader, SourceSnapshot
 from sureflow.plan.rules import Table
 from sureflow.plan.types import Field, Schema, within_days
+
+if TYPE_CHECKING:
+    from sureflow.io.files.text_table import TextTable
 
 
 def is_file_pattern(text: str) -> bool:
@@ -130,18 +134,20 @@ class TextReader(Reader):
         cache: Path | None,
     ) -> None:
         self._name, self._options, self._declared = name, options, declared
-        self.options_digest = hashlib.sha256(repr(options).encode()).hexdigest()[:16]
+        self.options_digest = hashlib.sha256(str(options).encode()).hexdigest()[:16]
         self._find = partial(_Files, pattern, folder.absolute())
         entry = hashlib.sha256(repr((name, pattern, str(folder))).encode()).hexdigest()[:32]
         self._cache_file = cache.absolute() / f"file-{entry}.json" if cache else None
         self._last: dict[str, Survey] = {}
+        self._surveyed: dict[str, TextTable] = {}
+        """The table of the last survey, by its digest. It still has the cells that it parsed."""
 
     def describe(self) -> Table:
         files = self._find()
         if known := self._recall(files):
             return Table(within_days(known.schema))
         with files.unchanged():
-            schema = self._format(files.parts).declared_schema()
+            schema = self._table(files.parts).declared_schema()
         return Table(within_days(schema or self._survey(files, files.digest()).schema))
 
     def has_no_files(self) -> bool:
@@ -151,7 +157,7 @@ class TextReader(Reader):
         files = self._find()
         survey = self._recall(files) or self._survey(files, files.digest())
         with files.unchanged():
-            items = self._format(files.parts).records(survey)
+            items = (self._surveyed.get(survey.digest) or self._table(files.parts)).records(survey)
             return not any(isinstance(item, BadRecord) or item.num_rows for item in items)
 
     def snapshot(self, work: Path) -> SourceSnapshot:
@@ -163,14 +169,14 @@ class TextReader(Reader):
         if survey is None or survey.digest != digest:
             survey = self._survey(files, digest)
         with files.unchanged(), file_errors(f"keep a copy of `{self._name}` in {work}"):
-            records = self._format(files.parts).records(survey)
+            records = (self._surveyed.pop(digest, None) or self._table(files.parts)).records(survey)
             table = Table(survey.schema)
             pinned = FilesSnapshot(self._name, table, records, work, files.parts, files.contents)
-        pinned.version, pinned.notes = digest, survey.notes
+        pinned.version, pinned.notes, pinned.warnings = digest, survey.notes, survey.warnings
         return pinned
 
     def _key(self, files: _Files) -> str:
-        return repr((files.stamps, self._options, self._declared))
+        return repr((files.stamps, str(self._options), self._declared))
 
     def _recall(self, files: _Files) -> Survey | None:
         key = self._key(files)
@@ -179,20 +185,16 @@ class TextReader(Reader):
         return load_survey(self._cache_file, key, self._declared)
 
     def _survey(self, files: _Files, digest: str) -> Survey:
+        table, key = self._table(files.parts), self._key(files)
         with files.unchanged():
-            survey = self._format(files.parts).survey()
-        detected = sorted(set(survey.encodings) - {"utf-8"}) if not self._options.encoding else []
-        notes = [*(f"encoding {encoding}" for encoding in detected), *survey.notes]
-        survey, key = replace(survey, digest=digest, notes=notes), self._key(files)
-        self._last = {key: survey}
+            survey = replace(table.survey(), digest=digest)
+        self._last, self._surveyed = {key: survey}, {digest: table}
         if self._cache_file:
             store_survey(self._cache_file, key, survey)
         return survey
 
-    def _format(self, parts: Sequence[Part]) -> Format:
-        from sureflow.io.files.hive_partitions import Folders, WithFolders
-        from sureflow.io.files.json_table import Documents
-        from sureflow.io.files.tabular import Grids
+    def _table(self, parts: Sequence[Part]) -> "TextTable":
+        from sureflow.io.files.text_table import TextTable
 
         are_json = parts[0].ending in JSON_ENDINGS
         for part in parts:
@@ -208,8 +210,4 @@ class TextReader(Reader):
                     code="SF513",
                     next_step="narrow the glob under `from`, or read the files as separate sources",
                 )
-        of_files = partial(Documents if are_json else Grids, self._name, parts, self._options)
-        folders = Folders(self._name, [part.label for part in parts], self._options, self._declared)
-        if folders.keys:
-            return WithFolders(parts, folders, self._declared, of_files)
-        return of_files(self._declared)
+        return TextTable(self._name, parts, self._options, self._declared)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sureflow.io.files.csv_tokenizer import Mask
+from sureflow.io.files.cells import Mask
 from sureflow.io.files.datetimes import read_moments
 from sureflow.io.files.numbers import matches, only, read_numbers
 from sureflow.plan import types as t
@@ -14,6 +14,7 @@ TRUTHS = {"true": "false", "yes": "no", "wahr": "falsch", "vrai": "faux", "verda
 """The words that show a column to be boolean."""
 _DECLARED_TRUTHS = TRUTHS | {"t": "f", "y": "n", "1": "0", "on": "off", "ja": "nein", "oui": "non"}
 _BOOLEANS = dict.fromkeys(_DECLARED_TRUTHS, True) | dict.fromkeys(_DECLARED_TRUTHS.values(), False)
+USUAL_NULLS = ["NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N", "-"]
 _UUID = r"(?i)[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}"
 Scalar = t.Boolean | t.Number | t.Date | t.Time | t.Timestamp | t.Uuid | t.Binary
 

@@ -3,20 +3,19 @@
 import base64
 import hashlib
 import json
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Protocol
 
+import msgspec
 import pyarrow as pa
 
+from sureflow.errors import Diagnostic
 from sureflow.io.fs.atomic_files import write_json
-from sureflow.io.protocol import BadRecord
 from sureflow.plan.arrow import arrow_schema, plan_schema
 from sureflow.plan.types import Schema
 
-_FORMAT = "sureflow-file-survey/2"
+_FORMAT = "sureflow-file-survey/3"
 """It changes with any rule of detection or inference."""
 
 
@@ -24,26 +23,22 @@ _FORMAT = "sureflow-file-survey/2"
 class Survey:
     schema: Schema
     spellings: list[str]
-    """How each column spells its numbers or dates."""
-    encodings: list[str]
-    """One for each part."""
+    """How each column of the files spells its numbers or dates. Those of folders have none."""
     notes: list[str]
+    warnings: list[Diagnostic]
     digest: str = ""
     """Of the files that were read."""
 
 
-class Format(Protocol):
-    def declared_schema(self) -> Schema | None:
-        """The columns, if they can be known without reading the records."""
-
-    def survey(self) -> Survey: ...
-
-    def records(self, survey: Survey) -> Iterator[pa.RecordBatch | BadRecord]: ...
-
-
 def store_survey(path: Path, key: str, survey: Survey) -> None:
     schema = base64.b64encode(arrow_schema(survey.schema).serialize()).decode()
-    body = [schema, survey.spellings, survey.encodings, survey.notes, survey.digest]
+    body = [
+        schema,
+        survey.spellings,
+        survey.notes,
+        list(map(asdict, survey.warnings)),
+        survey.digest,
+    ]
     with suppress(OSError):
         write_json(
             path, {"format": _FORMAT, "seal": _seal(key, body), "survey": body}, durable=False
@@ -58,12 +53,13 @@ def load_survey(path: Path, key: str, declared: Schema) -> Survey | None:
             return None
     except (OSError, ValueError, TypeError, KeyError, RecursionError):
         return None
-    encoded, *rest = stored["survey"]
+    encoded, spellings, notes, warnings, digest = stored["survey"]
     schema = plan_schema(pa.ipc.read_schema(pa.py_buffer(base64.b64decode(encoded))), path.name)
     # Arrow does not tell every type apart: an int128 comes back as a decimal.
     types = {field.name: field.type for field in declared}
     fields = tuple(replace(field, type=types.get(field.name, field.type)) for field in schema)
-    return Survey(Schema(fields), *rest)
+    warnings = msgspec.convert(warnings, list[Diagnostic])
+    return Survey(Schema(fields), spellings, notes, warnings, digest)
 
 
 def _seal(key: str, body: object) -> str:

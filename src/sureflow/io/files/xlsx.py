@@ -4,10 +4,12 @@ import datetime
 import io
 import itertools
 import re
+import statistics
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,36 +18,43 @@ import pyarrow as pa
 from sureflow.errors import StoreError, SureflowError
 from sureflow.errors.diagnostic import suggest
 from sureflow.io.files import limits
-from sureflow.io.files.cells import Block, Unreadable
-from sureflow.io.files.headers import SAMPLE_ROWS, Row, choose_header, column_names
+from sureflow.io.files.cells import Block, Findings, Unreadable
+from sureflow.io.files.headers import SAMPLE_ROWS, Row, read_header
 from sureflow.io.files.input_files import CHUNK_BYTES, Part
 from sureflow.io.files.options import FileOptions
 
 _BLOCK_CELLS = 200_000
 _UNCOMPUTED = re.compile(rb"(?:[/:]f>|<f [^<>]*/>)\s*(?:<v\s*/>|<v></v>)?\s*</(?:\w+:)?c>")
+_DOTTED = re.compile(r"\s*[-+−]?[1-9]\d{0,2}\.\d{3}\s*")
 _ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f])_")
 
 
 class Sheet:
-    """Implements `Grid`."""
+    """`declared` names the columns of a sheet without a header."""
 
-    delimiter: str | None = None
-
-    def __init__(self, part: Part, options: FileOptions) -> None:
-        self._part, self._options = part, options
-        self.notes: list[str] = []
+    def __init__(
+        self, part: Part, options: FileOptions, declared: Sequence[str], found: Findings
+    ) -> None:
+        self._part, self._options, self._found = part, options, found
+        self._dotted: dict[int, str] = {}
+        with part.open() as file:
+            self._packed = file.read()
         with self._errors():
-            self._packed = b"".join(part.chunks())
             sheet = self._choose(self._open(values=True))
+            self._dotted.clear()
             formulas = self._open(values=False)[sheet.title] if self._may_lack_results() else None
             rows = (row for row in self._rows(sheet, formulas) if row.line > (options.skip or 0))
             head = list(itertools.islice(rows, SAMPLE_ROWS))
-        index = choose_header(part, head, options.skip)
-        self.names = column_names(part, head[index])
-        self._line = head[index].line
-        self._body = itertools.chain(head[index + 1 :], rows)
-        if index:
-            self.notes.append(f"the header is row {self._line}, under a title")
+        # A sheet saves no empty cells, so its rows are filled up to the width that most have.
+        reaches = [row.reach for row in head] or [0]
+        width = (
+            max(*reaches, len(declared)) if options.header == 0 else statistics.median_low(reaches)
+        )
+        head = [
+            replace(row, cells=(row.cells + [""] * width)[: max(width, row.reach)]) for row in head
+        ]
+        self.names, self._line = read_header(part, head, options, declared, found)
+        self._body = itertools.chain((row for row in head if row.line > self._line), rows)
 
     def blocks(self) -> Iterator[Block]:
         width = len(self.names)
@@ -54,20 +63,20 @@ class Sheet:
             with self._errors():
                 rows = list(itertools.islice(self._body, _BLOCK_CELLS // width))
             if not rows:
-                return
-            good = [row for row in rows if not any(row.cells[width:])]
-            cells = [(row.cells + [""] * width)[:width] for row in good]
-            yield Block(
-                [pa.array([row[i] or None for row in cells], pa.string()) for i in range(width)],
-                np.array([row.line for row in good], np.int64),
-                [
-                    Unreadable(r.line, "\t".join(r.cells), reason)
-                    for r in rows
-                    if any(r.cells[width:])
-                ],
-                blank_rows=rows[-1].line - self._line - len(rows),
+                break
+            good = [row for row in rows if row.reach <= width]
+            cells = [row.cells + [""] * width for row in good]
+            columns = (
+                pa.array([row[i] or None for row in cells], pa.string()) for i in range(width)
             )
+            yield Block(
+                dict(zip(self.names, columns, strict=True)),
+                np.array([row.line for row in good], np.int64),
+                [Unreadable(r.line, "\t".join(r.cells), reason) for r in rows if r.reach > width],
+            )
+            self._found.blank_rows += rows[-1].line - self._line - len(rows)
             self._line = rows[-1].line
+        self._found.dotted_texts |= {self.names[i]: v for i, v in self._dotted.items() if i < width}
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
@@ -86,19 +95,26 @@ class Sheet:
             ) from None
 
     def _open(self, *, values: bool) -> Any:
-        import openpyxl
+        from openpyxl.reader.excel import ExcelReader
+        from openpyxl.xml.constants import ARC_STYLE, STYLES_TYPE, WORKSHEET_TYPE
 
-        with zipfile.ZipFile(io.BytesIO(self._packed)) as archive:
-            members = archive.infolist()
-        place = self._part.place()
-        limits.check_expansion(sum(m.file_size for m in members), len(self._packed), place)
-        held = sum(m.file_size for m in members if "worksheets/" not in m.filename)
-        if held > limits.SHARED_TEXT_BYTES:
+        reader: Any = ExcelReader(
+            io.BytesIO(self._packed), True, data_only=values, keep_links=False
+        )
+        members, place = reader.archive.NameToInfo, self._part.place()
+        unpacked = sum(member.file_size for member in members.values())
+        limits.check_expansion(unpacked, len(self._packed), place)
+        reader.read_manifest()
+        sheets = (
+            members.get(sheet.PartName[1:]) for sheet in reader.package.findall(WORKSHEET_TYPE)
+        )
+        if unpacked - sum(sheet.file_size for sheet in sheets if sheet) > limits.SHARED_TEXT_BYTES:
             what = f"the workbook's texts pass the limit of {limits.SHARED_TEXT_BYTES >> 20} MiB"
             raise limits.past_limit(what, place, "save the sheet as CSV")
-        book = openpyxl.load_workbook(
-            io.BytesIO(self._packed), read_only=True, data_only=values, keep_links=False
-        )
+        for styles in reader.package.findall(STYLES_TYPE):  # openpyxl tries only their usual name
+            members[ARC_STYLE] = members.get(styles.PartName[1:]) or members.get(ARC_STYLE)
+        reader.read()
+        book = reader.wb
         for sheet in book.worksheets:
             sheet.reset_dimensions()  # some programs state fewer rows than they write
         return book
@@ -106,7 +122,7 @@ class Sheet:
     def _may_lack_results(self) -> bool:
         """Whether it is worth reading the sheet a second time, for its formulas."""
         with zipfile.ZipFile(io.BytesIO(self._packed)) as archive:
-            for name in (name for name in archive.namelist() if "worksheets/" in name):
+            for name in archive.namelist():
                 with archive.open(name) as file:
                     chunk = b""
                     while more := file.read(CHUNK_BYTES):
@@ -135,7 +151,7 @@ class Sheet:
                 next_step="set `sheet`: " + suggest(str(wanted or ""), titles),
             )
         if wanted is None and sheets[1:]:
-            self.notes.append(f"sheet {found[0].title!r}")
+            self._found.notes.append(f"sheet {found[0].title!r}")
         return found[0]
 
     def _rows(self, sheet: Any, formulas: Any) -> Iterator[Row]:
@@ -149,7 +165,7 @@ class Sheet:
                         place=self._part.place(line),
                         next_step="open the workbook in a spreadsheet program, and save it",
                     )
-            row = Row(line, [self._text(cell) for cell in cells])
+            row = Row(line, [self._text(cell) for cell in cells], line)
             if row.filled:
                 yield row
 
@@ -168,6 +184,8 @@ class Sheet:
                 shows_time = "h" in (cell.number_format or "").lower()
                 return str(value if shows_time else value.date())
             case str():
+                if _DOTTED.fullmatch(value):
+                    self._dotted.setdefault(cell.column - 1, value.strip())
                 return _ESCAPE.sub(lambda found: chr(int(found[1], 16)), value)
             case _:
                 return str(value)

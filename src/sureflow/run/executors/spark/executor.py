@@ -14,7 +14,7 @@ import pyarrow as pa
 from sureflow.engines.protocol import Dataset, Engine, EngineOptions
 from sureflow.engines.spark.engine import SparkEngine
 from sureflow.engines.spark.sessions import open_session
-from sureflow.errors import PreconditionError
+from sureflow.errors import Diagnostic, PreconditionError
 from sureflow.graph.model import Graph, Source
 from sureflow.io.files.reader import TextReader
 from sureflow.io.formats import PartitionRecord
@@ -53,6 +53,7 @@ class DistributedSnapshot(SourceSnapshot):
     rows: int
     notes: Sequence[str] = ()
     copy_of: SourceSnapshot | None = None
+    warnings: Sequence[Diagnostic] = ()
 
     def count(self) -> int:
         return self.rows
@@ -148,5 +149,10 @@ def _copied(
     if rows.rows != snapshot.count():
         raise short_read(name, rows.rows, snapshot.count())
     return DistributedSnapshot(
-        snapshot.table, snapshot.version, rows, snapshot.count(), snapshot.notes
+        snapshot.table,
+        snapshot.version,
+        rows,
+        snapshot.count(),
+        snapshot.notes,
+        warnings=snapshot.warnings,
     )
