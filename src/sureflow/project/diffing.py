@@ -197,8 +197,7 @@ def _in_store(store: Store, name: str) -> Open | _Tables:
 def _in_memory(frame: Any) -> Open:
     from sureflow.io.api.memory_source import MemorySnapshot
     from sureflow.io.rows.changes import Change, canonical
-    from sureflow.io.stores.memory import as_arrow
-    from sureflow.plan.arrow import plan_schema
+    from sureflow.plan.arrow import as_arrow, plan_schema
     from sureflow.plan.rules import Table
 
     rows = as_arrow(frame)
