@@ -75,6 +75,13 @@ def is_unmodelled(type_: Type) -> bool:
     return isinstance(type_, t.Struct) and type_.fields[0][0].startswith(_MARK)
 
 
+def unmodelled_name(type_: Type) -> str:
+    """The name of the warehouse's type that it stands for, in lower case, or else nothing."""
+    if isinstance(type_, t.Struct) and is_unmodelled(type_):
+        return type_.fields[0][0].removeprefix(_MARK)
+    return ""
+
+
 def users_type(name: str) -> Type:
     """A stand-in for a type that the engine does not come with. It may be a row."""
     return unmodelled_type(_USERS + name)

@@ -75,3 +75,17 @@ def test_a_marked_query_loses_optional_parts_and_outer_calls():
         "select x as c from a where y",
         "select abs(x) as c from a",
     }
+
+
+@pytest.mark.parametrize(("name", "seed"), [("mariadb", 6), ("mariadb", 17), ("mysql", 103)])
+def test_mysql_agrees_with_the_queries_that_cast_to_signed_and_datetime(real_engine, name, seed):
+    groups = differential.batch(real_engine(name), seed, counts := Counter(), [])
+    assert [group.text for group in groups if not group.ignored_because] == []
+    assert counts["dbt: facts checked"] > 100
+
+
+def test_a_wrong_meaning_is_caught_in_mysql_too(real_engine, misread):
+    misread("nullif", lambda: "coalesce")
+    assert "dbt proof" in found_in(
+        real_engine("mariadb"), "nullif(coalesce(id, 1), coalesce(id, 1))"
+    )

@@ -17,7 +17,8 @@ For a call, the first entry that fits decides. [Dialects](dialects.md) says how 
 | `exact`, `number`, `moment` | An integer or decimal; any number; a date or a timestamp, with or without a zone. |
 | `instant`, `unscaled` | A timestamp with a zone; a decimal whose scale is not known. |
 | `plain`, `other` | Any type but JSON, lists and structs; a type that no plan holds. |
-| `digits`, `iso date`, `unit`, `int >= 0` | Constants of that form. |
+| `other text`, `other date` | MySQL's `VARCHAR` and `TEXT`, which have a collation; its `DATE` and `DATETIME`, which may be zero. |
+| `text constant`, `digits`, `iso date`, `unit`, `int >= 0` | Constants of that form. |
 | `common type`, `compared type` | The type in which two values meet: anywhere, or only in a comparison. |
 | When | `run`: where sureflow runs the query. `elsewhere`: where your engine does. Or a setting that you stated. |
 

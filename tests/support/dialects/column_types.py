@@ -11,14 +11,14 @@ TIMES = ("date", "timestamp", "zoned")
 _FAMILIES = {
     "ints": r"(bigint|integer|int)\[\]|array<(big)?int>",
     "texts": r"(text|varchar)\[\]|array<string>",
-    "int": r"u?(tiny|small|big|huge)?int(eger)?",
+    "int": r"u?(tiny|small|big|huge)?int(eger)?(\(\d+\))?( unsigned)?",
     "decimal": r"(decimal|numeric)(\(.*\))?",
     "float": r"double( precision)?|real|float",
     "text": r"(text|string( collate \w+)?|citext|bpchar|(var)?char|character( varying)?)(\(\d+\))?",
     "bool": r"boolean",
     "date": r"date",
     "zoned": r"timestamp(\(\d\))? with time zone|timestamptz|timestamp_ltz",
-    "timestamp": r"timestamp(\(\d\))?( without time zone)?|timestamp_(ntz|s|ms|ns)",
+    "timestamp": r"timestamp(\(\d\))?( without time zone)?|timestamp_(ntz|s|ms|ns)|datetime(\(\d\))?",
     "interval": r"interval.*",
     "json": r"jsonb?",
 }
@@ -158,8 +158,9 @@ TYPES = {
         *(_integer("int unsigned", 32, False), _integer("bigint unsigned", 64, False)),
         *(_decimal(*size) for size in ((10, 2), (4, 1), (18, 0), (18, 6), (38, 18))),
         ColumnType("double", None, _FLOATS[:-4]),
-        ColumnType("varchar(20)", None, _TEXTS),
-        ColumnType("date", None, _DATES),
+        *[ColumnType("varchar(20)", None, _TEXTS)] * 3,
+        *[ColumnType("date", "date", _DATES, ("0000-00-00", "2024-00-15"))] * 2,
+        ColumnType("datetime(6)", "timestamp", _LOCAL, ("0000-00-00 00:00:00",)),
         ColumnType("boolean", None, (0, 1, 2)),
     ],
     "spark": [

@@ -24,10 +24,10 @@ from tests.support.dialects.worlds import World
 BATCH = 40
 _CHECKS = {
     "duckdb1": (),  # only dbt can be told of that version
-    **dict.fromkeys(("duckdb2", "spark"), (VerifyCheck,)),
+    **dict.fromkeys(("duckdb2", "spark", *engines.MYSQL_SERVERS), (VerifyCheck,)),
     **dict.fromkeys(("postgres15", "postgres18"), (VerifyCheck, StoreCheck)),
 }
-QUERIES = {name: 3_000 if name == "spark" else 10_000 for name in engines.NAMES}
+QUERIES = {name: 3_000 if name == "spark" else 10_000 for name in _CHECKS}
 
 
 def batch(engine, seed, counts, groups, *, size=BATCH, may_state=True):
@@ -65,8 +65,6 @@ def search(name, options):
     gc.set_threshold(50_000)
     with engines.start(name) as engine:
         wrong = wrong_entries(engine, options)
-        if name in engines.MYSQL_SERVERS:
-            return wrong
         while counts["accepted"] < (options.queries or QUERIES[name]):
             for group in batch(engine, seed, counts, groups, may_state=not options.unstated):
                 if not group.ignored_because:

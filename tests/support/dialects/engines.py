@@ -273,6 +273,26 @@ def _fall_back_on_text(adapters, type_name):
     adapters.register_loader(type_name, Lenient)
 
 
+_MYSQL_TYPES = {
+    **dict.fromkeys(("tiny", "char", "short", "long", "int24"), "int"),
+    **dict.fromkeys(("var_string", "string"), "varchar"),
+    **dict.fromkeys(("blob", "medium_blob", "long_blob"), "text"),
+    "longlong": "bigint",
+    "newdecimal": "decimal",
+}
+_MYSQL_FUNCTIONS = {
+    ("text", "text"): "ltrim rtrim reverse hex quote",
+    ("text", "int"): "char_length ascii",
+    ("text text", "int"): "instr locate strcmp",
+    ("date", "int"): "year quarter month day dayofweek to_days",
+    ("date", "date"): "last_day date",
+    ("timestamp", "int"): "year day hour minute",
+    ("timestamp", "date"): "date",
+    ("date date", "int"): "datediff",
+    ("", "timestamp"): "now",
+}
+
+
 class MySQL(Engine):
     """MariaDB too. A cast takes few types, so values always come from a table."""
 
@@ -289,7 +309,37 @@ class MySQL(Engine):
         self.settings = {"time_zone": time_zone, "ansi": ansi}
 
     def reset(self):
+        self.configure()
         self.execute("drop table if exists t")
+
+    def create_table(self, name, columns, rows=()):
+        self._fill("table", name, columns, rows)
+
+    def _fill(self, kind, name, columns, rows):
+        """Only a lenient mode takes zero dates. Queries run in the server's default mode."""
+        listed = ", ".join(f"{column} {of or 'integer'}" for column, of in columns.items())
+        values = ", ".join(f"({', '.join(map(self.literal, row))})" for row in rows)
+        insert = f"set sql_mode = 'STRICT_ALL_TABLES'; insert into {name} values {values}"
+        self.execute(f"drop {kind} if exists {name}; create {kind} {name} ({listed})")
+        try:
+            self.execute(insert if values else "do 1")
+        finally:
+            self.execute("set sql_mode = default")
+
+    def types_of(self, query):
+        self.execute(f"drop temporary table if exists q; create temporary table q {query} limit 0")
+        return {row[0]: row[1] for row in self.run("show columns from q").rows}
+
+    def types(self):
+        return ["signed", "unsigned", "double", "date", "datetime", "datetime(6)"]
+
+    def functions(self):
+        """The servers list no signatures."""
+        return [
+            Function(name, "scalar", tuple(arguments.split()), result)
+            for (arguments, result), names in _MYSQL_FUNCTIONS.items()
+            for name in names.split()
+        ]
 
     def literal(self, value):
         return super().literal(value).replace("\\", "\\\\")
@@ -307,15 +357,11 @@ class MySQL(Engine):
             kind = "Syntax" if isinstance(error, pymysql.ProgrammingError) else "Error"
             raise EngineError(f"{kind}: {error}") from None
         names = {code: name for name, code in vars(pymysql.FIELD_TYPE).items() if name.isupper()}
-        return Result([c[0] for c in columns], [names[c[1]].lower() for c in columns], rows)
+        types = (names[column[1]].lower() for column in columns)
+        return Result([c[0] for c in columns], [_MYSQL_TYPES.get(of, of) for of in types], rows)
 
     def table_of(self, columns, rows):
-        listed = ", ".join(f"{name} {of or 'integer'}" for name, of in columns.items())
-        values = "), (".join(", ".join(map(self.literal, row)) for row in rows)
-        self.execute(
-            f"drop temporary table if exists t; create temporary table t ({listed});"
-            f" insert into t values ({values})"
-        )
+        self._fill("temporary table", "t", columns, rows)
         return "t"
 
     def spelled(self, type_):
@@ -447,7 +493,6 @@ _PYTHONS = {"duckdb1": _PROJECT / ".venv/duckdb1/bin/python", "duckdb2": Path(sy
 _SERVERS = {"postgres15": servers.Postgres, "postgres18": Postgres18}
 NAMES = (*_PYTHONS, *_SERVERS, "spark")
 MYSQL_SERVERS = {"mysql": servers.MySQL, "mariadb": servers.MariaDB}
-"""These engines judge the entries of their table, and no whole queries."""
 
 
 def is_installed(name):

@@ -24,7 +24,7 @@ from sureflow.frontends.sql.dialects.entries import TESTED, Entry, Table
 from sureflow.frontends.sql.scope import Lenient
 from sureflow.frontends.sql.warehouse import bind_warehouse_query, column_type
 from sureflow.frontends.types import parse_type
-from sureflow.frontends.unknowns import present_if
+from sureflow.frontends.unknowns import is_unmodelled, present_if
 from sureflow.plan import relations as r
 from sureflow.plan import types as t
 from sureflow.plan.expressions import Column, Literal, Opaque
@@ -47,6 +47,7 @@ _CONSTANTS = {
     "int >= 0": ("0", "1", "2", "30"),
     "int >= 1": ("1", "2", "3"),
     "int >= 40": ("40", "100"),
+    "text constant": ("'a'", "'A'", "'a '", "''", "'1'"),
     "digits": ("'7'", "'-1'", "'0'", "'007'"),
     "iso date": ("'2024-02-29'", "'1969-12-31'"),
     "iso timestamp": ("'2024-02-01'", "'2025-03-30 02:30:00'"),
@@ -59,7 +60,7 @@ _CONSTANTS = {
 _UUID = "00000000-0000-0000-0000-00000000000"
 _MORE_TYPES = {
     "duckdb": [],
-    "mysql": [],
+    "mysql": [ColumnType("text", "string", ("a", "A", " a ", "", "ab,ab", "é", "İx😀", "a\n"))],
     "postgres": [
         ColumnType("bytea", "binary", ("", "a", "ab")),
         ColumnType("uuid", "uuid", (f"{_UUID}1", f"{_UUID}A")),
@@ -178,21 +179,25 @@ class EntryCheck(contextlib.AbstractContextManager):
         if not reached:
             yield f"`{entry.named}` of `{entry.takes}`: no generated call reaches it"
 
-    def _options(self, parameter):
+    def _options(self, parameter, entry):
         options = [text for kind in parameter.kinds for text in _CONSTANTS.get(kind, ())]
         for type_, held in self._types.items():
+            if type_.ours and "run" in entry.conditions and is_unmodelled(held):
+                held = parse_type(type_.ours)[0]
             column = Column.new("c", held)
             options += [type_] * any(kinds.KINDS[kind](column) for kind in parameter.kinds)
         return options
 
     def _case(self, entry, name):
         rng, args, columns = self.rng, [], {}
+        if name == "cast" and "other text" in entry.takes:
+            name = "="  # MySQL converts to these types only implicitly
         wanted = [p for p in entry.parameters if not p.optional or rng.random() < 0.6]
         if wanted and wanted[-1].repeats and (name == "||" or rng.random() < 0.6):
             wanted.append(wanted[-1])
         chosen = []
         for index, parameter in enumerate(wanted):
-            options = self._options(parameter)
+            options = self._options(parameter, entry)
             # Few calls take any two types, so a type is often taken again.
             again = [each for each in chosen if each in options]
             is_again = again and name != "cast" and rng.random() < 0.4

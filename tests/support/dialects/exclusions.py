@@ -11,6 +11,7 @@ _NEVER_CALLED = {
     "postgres": r"_?pg_\w+|lo_\w+|lo(read|write)|set_config|setseed|current_\w+|txid_\w+|has_\w+|binary_upgrade_\w+"
     r"|\w+_to_xml\w*|ts_(stat|rewrite|debug)|(brin|gin)_\w+|currtid2|\w+_description|inet_(client|server)_\w+"
     r"|\w*_user|getpgusername|version|to_reg\w+|\w+(send|_larger|_smaller|cmp|_accum)|(bt|hash)\w+|in_range",
+    "mysql": r"sleep|benchmark|load_file",
     "spark": r"(try_)?reflect|java_method|raise_error|assert_true|input_file\w+|current_(?!date|time)\w+|\w*user"
     r"|version|spark_partition_id|\w*(sketch|hll|theta|kll|bitmap|avro|protobuf)\w*|(session_)?window\w*",
 }
@@ -52,7 +53,7 @@ class Difference(NamedTuple):
     reason: str
 
 
-_ALL, _POSTGRES = ("duckdb", "postgres", "spark"), ("postgres",)
+_ALL, _POSTGRES = ("duckdb", "mysql", "postgres", "spark"), ("postgres",)
 _PROOFS, _RUNS = ("verify", "store"), ("run", "store run", "refresh", "ibis")
 DIFFERENCES = [
     Difference(
@@ -95,10 +96,10 @@ DIFFERENCES = [
         "docs/dialects.md: in a run, a call with no entry has the range and scale of DuckDB's type",
     ),
     Difference(
-        ("spark",),
+        ("mysql", "spark"),
         _RUNS,
         r"(?s)\bavg\(.*engine: .* of [^\n]*decimal.*sureflow: gives .*float64",
-        "docs/dialects.md: averages are doubles, and Spark rounds those of decimals",
+        "docs/dialects.md: averages are doubles, and these engines round those of decimals",
     ),
     Difference(
         ("spark",),

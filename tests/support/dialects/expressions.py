@@ -19,9 +19,9 @@ _TIME = """{T} + {span} | {T} - {span} | dp:{T} + {interval} | date_trunc('{unit
 _TEMPLATES = {
     "any": """coalesce({T}, {T}) | coalesce({T}, {literal}) | nullif({T}, {T}) | greatest({T}, {T})
         | least({T}, {literal}) | case when {bool} then {T} end | case when {bool} then {T} else {T} end
-        | case {int} when {int} then {T} else {literal} end | ds:if({bool}, {T}, {T}) | ds:ifnull({T}, {T})""",
+        | case {int} when {int} then {T} else {literal} end | dms:if({bool}, {T}, {T}) | dms:ifnull({T}, {T})""",
     "int": _ARITHMETIC
-    + """| d:{T} // {T} | s:{T} div {T} | length({text}) | extract({part} from {time}) | {T} & {T}
+    + """| d:{T} // {T} | ms:{T} div {T} | length({text}) | extract({part} from {time}) | {T} & {T}
         | dp:{date} - {date} | position({text} in {text}) | {ints}[{small}] | sign({T}) | mod({T}, {T})
         | d:date_diff('{unit}', {time}, {time}) | s:datediff({date}, {date}) | date_part('{part}', {time})""",
     "decimal": _ARITHMETIC + "| coalesce({T}, {n}) | greatest({n}, {T}) | dp:trunc({T})",
@@ -53,6 +53,7 @@ _WORDS = {
 _COLLATIONS = {
     "duckdb": ("nocase", "noaccent", "de"),
     "postgres": ("nocase", '"C"', '"und-x-icu"'),
+    "mysql": ("utf8mb4_bin", "utf8mb4_general_ci"),
     "spark": ("utf8_lcase", "unicode", "utf8_binary_rtrim"),
 }
 _LITERALS = {
@@ -233,6 +234,8 @@ class Expressions:
             types = [name for name in types if (source.family, name) in castable] or types
         to = self.rng.choice(types)
         operand = self.of(source.family, depth) if depth > 0 else value(source.sql)
+        if self.dialect == "mysql":
+            return value(f"cast({operand} as {to})")
         if self.dialect != "postgres" and self.chance(0.15):
             return value(f"try_cast({operand} as {to})")
         return value(f"{operand}::{to}" if self.chance(0.3) else f"cast({operand} as {to})")

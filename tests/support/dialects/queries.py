@@ -41,6 +41,7 @@ class Query(NamedTuple):
 class Queries:
     def __init__(self, rng, world):
         self.rng, self.world, self.dialect = rng, world, world.dialect
+        self._is_like_postgres = self.dialect in ("duckdb", "postgres")
 
     def chance(self, probability):
         return self.rng.random() < probability
@@ -83,7 +84,7 @@ class Queries:
             return query._replace(marked=f"({query.marked})")
         hint = self.rng.choice(("", "", "materialized ", "not materialized "))
         name = self._name("w")
-        self._ctes.append(f"{name} as {optional(hint * (self.dialect != 'spark'))}({query.marked})")
+        self._ctes.append(f"{name} as {optional(hint * self._is_like_postgres)}({query.marked})")
         return query._replace(marked=name)
 
     def _aliased(self, source):
@@ -105,7 +106,7 @@ class Queries:
         return sql
 
     def _random(self):
-        return f"{VARIES}{'rand' if self.dialect == 'spark' else 'random'}()"
+        return f"{VARIES}{'random' if self._is_like_postgres else 'rand'}()"
 
     def _match(self, left, right):
         """An equality between two scopes: mostly of their keys."""
@@ -238,7 +239,9 @@ class Queries:
         return call._replace(sql=call.sql + only)
 
     def _order(self, keys):
-        ways = ("", "", " desc", " nulls first", " desc nulls last")
+        ways = ("", "", " desc", " nulls first", " desc nulls last")[
+            : 3 if self.dialect == "mysql" else 5
+        ]
         return "order by " + ", ".join(key.sql + self.rng.choice(ways) for key in keys)
 
     def _windows(self, make):
@@ -338,8 +341,9 @@ class Queries:
                 0, rng.choice([c for c in scope if c.sql.endswith((".id", ".k"))] or scope)
             )
         items, head = list(dict.fromkeys(items)), ""
-        is_distinct_on = not is_grouped and self.dialect != "spark" and self.chance(0.08)
-        if self.chance(0.3 if is_distinct_on or 0.22 < draw < 0.3 else 0.05) and not is_grouped:
+        is_distinct_on = not is_grouped and self._is_like_postgres and self.chance(0.08)
+        gives_rows = self.chance(0.3 if is_distinct_on or 0.22 < draw < 0.3 else 0.05)
+        if gives_rows and not is_grouped and self.dialect in _GIVING_ROWS:
             items.append(self._giving_rows(simple))
         if is_distinct_on:
             head = optional(f"distinct on ({self._deciding(items[0].sql)}) ")

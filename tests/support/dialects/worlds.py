@@ -63,7 +63,7 @@ class World:
         """Also after the engine has crashed."""
         engine = self.engine
         engine.reset()
-        if self.dialect != "spark":
+        if self.dialect in ("duckdb", "postgres"):
             engine.execute(f"create type mood as {MOOD}")
         if self.dialect == "postgres":
             engine.execute(

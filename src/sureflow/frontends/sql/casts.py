@@ -66,7 +66,10 @@ def _by_table(value: Expr, to: Type, node: Node, cx: Context) -> Expr | None:
     if not type_names.is_exact(written, cx.source):
         return None
     # One stand-in may hold several of the engine's types.
-    if value.type == to and not (build.elsewhere and (to == UNSCALED or is_unmodelled(to))):
+    wraps = cx.dialect.wrapping_casts and isinstance(to, t.Integer)
+    if value.type == to and not (
+        build.elsewhere and (to == UNSCALED or is_unmodelled(to) or wraps)
+    ):
         return build.cast(value, to)
     name = "try_cast" if _is_trying(node, cx) else "cast"
     spelling = f"{name} {written.sql()}" if to == UNSCALED else ""

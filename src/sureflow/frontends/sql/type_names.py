@@ -118,6 +118,8 @@ def is_exact(node: Node, source: Source) -> bool:
     kind = node.this.name
     if kind == "DECIMAL":
         return True
+    if source.dialect.whole_second_casts and isinstance(_TYPES.get(kind), t.Time | t.Timestamp):
+        return False
     is_listed = kind in _TYPES or kind in source.dialect.types
     return is_listed and kind not in (*_PADDED, "JSON", "JSONB") and not node.expressions
 

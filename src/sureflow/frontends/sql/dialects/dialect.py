@@ -47,6 +47,10 @@ class Dialect:
     """Where a cast to VARCHAR with no length cuts the text."""
     wide_numbers: bool = False
     """In a query that sureflow runs, INT, SMALLINT and FLOAT all name 64-bit types."""
+    wrapping_casts: bool = False
+    """A cast to an integer wraps around, as from an unsigned one."""
+    whole_second_casts: bool = False
+    """A cast to a time or a timestamp with no precision drops the fraction of a second."""
     conversions_raise: bool = False
     """An implicit conversion that fails raises an error, and never gives NULL."""
 

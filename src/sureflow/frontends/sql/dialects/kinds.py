@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from sureflow.frontends.unknowns import UNKNOWN, is_unmodelled, unmodelled_type
+from sureflow.frontends.unknowns import UNKNOWN, is_unmodelled, unmodelled_name, unmodelled_type
 from sureflow.plan import types as t
 from sureflow.plan.expressions import Expr, Literal
 
@@ -30,6 +30,11 @@ _DIGITS = re.compile(r"-?\d{1,18}", re.ASCII)
 
 def _of(*types: t.Type) -> Callable[[Expr], bool]:
     return lambda value: value.type in types
+
+
+def _other(names: str) -> Callable[[Expr], bool]:
+    pattern = re.compile(rf"({names})(\(\d+\))?")
+    return lambda value: pattern.fullmatch(unmodelled_name(value.type)) is not None
 
 
 def _text_like(pattern: re.Pattern[str]) -> Callable[[Expr], bool]:
@@ -63,6 +68,8 @@ KINDS: dict[str, Callable[[Expr], bool]] = {
     "plain": _is_plain,
     "other": lambda value: is_unmodelled(value.type) and value.type != UNKNOWN,
     "other timestamp": _of(*map(unmodelled_type, ("timestamp", "timestamptz"))),
+    "other text": _other("varchar|(tiny|medium|long)?text"),
+    "other date": _other("date|datetime"),
     "null": _of(t.NULL),
     "bool": _of(t.BOOLEAN),
     "int": lambda value: isinstance(value.type, t.Integer),
@@ -89,6 +96,7 @@ KINDS: dict[str, Callable[[Expr], bool]] = {
     "int >= 1": _at_least(1),
     "int >= 40": _at_least(40),
     "short fraction": _is_short_fraction,
+    "text constant": _text_like(re.compile(".*", re.DOTALL)),
     "digits": _text_like(_DIGITS),
     "iso date": _text_like(_ISO_DATE),
     "iso timestamp": _text_like(_ISO_TIMESTAMP),

@@ -39,8 +39,43 @@ _NUMBERS = (
 _NULLS = (
     _entry("ifnull", "any, any", m.COALESCE, ""),
     _entry("nullif", "exact, exact", m.NULLIF, ""),
+    _entry("nullif", "other text, other text|text constant", m.UNLESS_EQUAL),
+)
+
+# A constant takes the collation of the column that it meets, and stays an unknown value of it.
+_TEXT = (
+    _entry("common type", "other text, text constant", m.FIRST_TYPE),
+    _entry("cast", "text constant, other text", m.strict(m.LAST)),
+    _entry("<", "other text, other text", m.strict(t.BOOLEAN)),
+    _entry("like", "other text, other text|text", m.strict(t.BOOLEAN)),
+    _entry("lower, upper, trim, ltrim, rtrim, reverse", "other text", m.strict(m.FIRST)),
     _entry("lower, upper, trim, ltrim, rtrim", "text|other", m.strict()),
+    _entry("left, right", "other text, int", m.strict(m.FIRST)),
+    _entry("substring, substr", "other text, int, int?", m.strict(m.FIRST)),
+    # MariaDB gives the text back if the pattern is empty, even if its replacement is NULL.
+    _entry("replace", "other text, other text|text, other text|text", m.filled(m.FIRST)),
+    _entry("concat", "other text|other date|text|exact...", m.strict()),
     _entry("length, char_length", "text|other", m.strict(t.INT64)),
+    _entry("instr, locate", "other text|text, other text|text", m.strict(t.INT64)),
+    _entry("concat", f"{PRINTED}...", m.JOINED, "run"),
+    _entry("char_length", "text", m.same("length"), "run"),
+    _entry("ltrim, rtrim, trim", "text", m.same(), "run"),
+    _entry("left, right", "text, int >= 0", m.same(), "run"),
+    _entry("substring, substr", "text, int >= 1, int >= 0?", m.same("substring"), "run"),
+    _entry("replace", "text, text, text constant", m.same(), "run"),
+)
+
+# Arithmetic on a zero date, or past the year 9999, gives NULL. So it has no entry for the server.
+_DATES = (
+    _entry("compared type", "other date, iso date|date", m.FIRST_TYPE),
+    _entry("cast", "iso date|date, other date", m.strict(m.LAST)),
+    _entry("<", "other date, other date", m.strict(t.BOOLEAN)),
+    _entry("year, month, day", "other date", m.strict(t.INT64)),
+    _entry("now, current_timestamp, current_date", "", m.never_null(pure=False)),
+    _entry("=, <", "date|timestamp, date|timestamp", m.COMPARED, "run"),
+    _entry("year, quarter, month, day", "date|timestamp", m.date_part(), "run"),
+    _entry("hour, minute", "timestamp", m.date_part(), "run"),
+    _entry("last_day", "date|timestamp", m.same(), "run"),
 )
 
 _AGGREGATES = (
@@ -54,7 +89,6 @@ _AGGREGATES = (
 _RUN_BY_SUREFLOW = (
     *division(truncates=None, null_on_zero=True),
     *extremes(strictly=True),
-    Entry("concat", f"{PRINTED}...", m.JOINED, UNCHECKED),
     Entry("md5", "text", m.same(), UNCHECKED),
     Entry("avg", "number", m.aggregate(), UNCHECKED),
     *EVERYDAY,
@@ -74,10 +108,20 @@ _TYPES: dict[str, t.Type] = {
 def dialect(name: str) -> Dialect:
     return Dialect(
         name=name,
-        entries=(*_RELATIONAL, *_NUMBERS, *_NULLS, *_AGGREGATES, *_RUN_BY_SUREFLOW),
-        rests_on="Generated tests against MySQL 9 and MariaDB 10.11, for exact numbers and NULLs.",
+        entries=(
+            *_RELATIONAL,
+            *_NUMBERS,
+            *_NULLS,
+            *_TEXT,
+            *_DATES,
+            *_AGGREGATES,
+            *_RUN_BY_SUREFLOW,
+        ),
+        rests_on="Generated tests against MySQL 9 and MariaDB 10.11, in their default SQL modes.",
         types=_TYPES,
         decimal=n.fixed_decimal,
         bare_decimal=t.Decimal(10, 0),
+        wrapping_casts=True,
+        whole_second_casts=True,
         calls_give_rows=False,
     )
