@@ -8,6 +8,7 @@ and memory are printed.
 
 import argparse
 import shutil
+import subprocess
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -53,17 +54,20 @@ def fill(source, folder, scale):
 
 
 def fill_mariadb(source, mariadb, folder):
-    """The tables are made first, since pgloader does not know the collation that a copy gives."""
+    """By the servers' own bulk commands, which is quickest. The foreign keys come last."""
     columns = """SELECT string_agg(attname || ' ' || format_type(atttypid, atttypmod), ', '
         ORDER BY attnum) FROM pg_attribute WHERE attrelid = '{}'::regclass AND attnum > 0"""
     for name, key in PRIMARY_KEYS.items():
         listed = source.value(columns.format(name)).replace(" text", " varchar(199)")
-        mariadb.run(f"CREATE TABLE {name} ({listed}, PRIMARY KEY ({key}))")
+        export = f"COPY (SELECT * FROM {name} ORDER BY {key}) TO STDOUT"
+        subprocess.run(["psql", "-X", source.url, "-c", export, "-o", folder / "rows"], check=True)
+        mariadb.run(
+            f"CREATE TABLE {name} ({listed}, PRIMARY KEY ({key}));"
+            f" LOAD DATA INFILE '{folder / 'rows'}' INTO TABLE {name}"
+        )
     for child, own, parent in FOREIGN_KEYS:
-        reference = f"REFERENCES {parent} ({PRIMARY_KEYS[parent]})"
-        mariadb.run(f"ALTER TABLE {child} ADD FOREIGN KEY ({own}) {reference}")
-    sf.copy(source.url, mariadb.url, state_dir=folder)
-    mariadb.run("DROP TABLE _sureflow_commits")
+        key = f"FOREIGN KEY ({own}) REFERENCES {parent} ({PRIMARY_KEYS[parent]})"
+        mariadb.run(f"SET foreign_key_checks = 0; ALTER TABLE {child} ADD {key}")
 
 
 def landed(target):

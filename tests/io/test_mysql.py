@@ -181,3 +181,15 @@ def test_a_bad_url_shows_no_password(url, tmp_path):
     with pytest.raises(ProjectError) as raised:
         open_store(url.format(PASSWORD), {}, tmp_path)
     assert PASSWORD not in str(raised.value)
+
+
+def test_pages_of_rows_meet_exactly_and_long_rows_come_one_by_one(folder, mysql, monkeypatch):
+    monkeypatch.setattr("sureflow.io.stores.mysql.source._PAGE_ROWS", 2)
+    mysql.run(
+        "CREATE TABLE t (a int, b int, v LONGTEXT, PRIMARY KEY (a, b));"
+        " INSERT INTO t VALUES (1, 1, ''), (1, 2, NULL), (1, 3, 'a\\nb'), (1, 4, ''), (2, 1, ''),"
+        " (3, 1, ''), (3, 2, ''), (4, 1, repeat('x', 5000000)), (4, 2, repeat('y', 5000000))"
+    )
+    sf.copy(mysql.url, f"duckdb:{folder.path}/w.duckdb", state_dir=folder.path)
+    query = "SELECT a, b, length(v) FROM t ORDER BY 1, 2"
+    assert folder.sql(query) == mysql.run(query)

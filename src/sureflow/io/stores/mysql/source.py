@@ -35,6 +35,8 @@ from sureflow.io.stores.sql.source import (
 from sureflow.plan import types as t
 from sureflow.plan.types import Field, Schema, Value
 
+_PAGE_ROWS = 20_000
+
 
 class Snapshot(ServerSnapshot[Session]):
     """MySQL can't pass a snapshot to another connection, so readers take turns on one."""
@@ -138,15 +140,37 @@ class _TableSnapshot(LiveTable[Snapshot, Relation]):
     def read(
         self, split: Split | None, columns: Sequence[str]
     ) -> Iterator[pa.RecordBatch | BadRecord]:
+        scan = Scan(self.relation, self.table.schema)
+        rows = f"FROM {qualified(self.relation.name)} WHERE {self.where(split)}"
+        for lines in self._pages(scan.line, rows):
+            for item in scan.parse(lines):
+                yield item if isinstance(item, BadRecord) else item.select(list(columns))
+
+    def _pages(self, line: str, rows: str) -> Iterator[bytes]:
+        """The driver is slow for each row, so the server joins many, unless they are too long."""
+        rest = rows
+        while key := next(map(quoted, self.split_key()), None):
+            with self.snapshot.reading(self.relation.name) as session:
+                last = session.value(
+                    f"SELECT {key} {rest} ORDER BY {key} LIMIT 1 OFFSET {_PAGE_ROWS}"
+                )
+                lines = session.joined(
+                    line, rest if last is None else f"{rest} AND {key} <= {last}"
+                )
+            if lines is None:
+                break
+            yield from filter(None, [lines])
+            if last is None:
+                return
+            rest = f"{rows} AND {key} > {last}"
+        yield from self._spooled(f"SELECT {line} {rest}")
+
+    def _spooled(self, query: str) -> Iterator[bytes]:
         """The lines go to a file first, so that the connection is free while they are used."""
-        scan, name = Scan(self.relation, self.table.schema), self.relation.name
-        query = f"SELECT {scan.line} FROM {qualified(name)} WHERE {self.where(split)}"
         with file_errors("copy a source"):
             self.work.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryFile(dir=self.work) as file:
-                with self.snapshot.reading(name) as session:
+                with self.snapshot.reading(self.relation.name) as session:
                     sizes = [file.write(chunk) for chunk in session.lines(query)]
                 file.seek(0)
-                for size in sizes:
-                    for item in scan.parse(file.read(size)):
-                        yield item if isinstance(item, BadRecord) else item.select(list(columns))
+                yield from map(file.read, sizes)
