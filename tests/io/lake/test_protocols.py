@@ -1,6 +1,7 @@
 """What the Delta and Iceberg formats ask of a writer."""
 
 import json
+from collections import Counter
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -79,6 +80,33 @@ def test_an_upsert_puts_only_its_own_rows_in_the_change_feed(folder):
     changes = pa.table(DeltaTable(folder.path / "lake/t").load_cdf(1).read_all()).to_pylist()
     found = sorted((row["_change_type"], row["id"], row["n"]) for row in changes)
     assert found == [("delete", 1, 0), ("insert", 1, 5)]
+
+
+@pytest.mark.parametrize("partition", ["", ", partition_by: [part]"], ids=["plain", "partitioned"])
+def test_the_change_feed_leads_from_each_version_to_the_next(folder, partition):
+    """It may list a row that stays, as a delete and an insert. It never misses a change."""
+    path, feed = folder.path / "lake/t", {"delta.enableChangeDataFeed": "true"}
+    first = pa.table({"id": [1, 2, 3], "part": [0, 0, 1], "n": [0, 0, 0]})
+    write_deltalake(path, first, configuration=feed, partition_by=["part"] if partition else None)
+    for lines, how in [
+        ("id,part,n / 1,1,5 / 4,0,0", "mode: upsert, key: id"),
+        ("id,part,n / 2,0,-1 / 3,1,7", "mode: upsert, key: id, delete_when: n < 0"),
+        ("id,part,n / 1,1,5 / 4,0,1", "mode: upsert, key: id, delete_missing: true"),
+        ("id,part,n / 5,1,0", "replace_where: part = 1"),
+        ("id,part,n / 5,1,0 / 5,1,0 / 6,0,0", "mode: replace"),
+        ("id,part,n,more / 7,0,0,1", "mode: append, on_schema_change: add_columns"),
+    ]:
+        run(folder.csv("a", lines), f"{{from: a.csv, to: lake.t, {how}{partition}}}")
+
+    def bag(rows):
+        return Counter((row["id"], row["part"], row["n"]) for row in rows)
+
+    last, held = DeltaTable(path), Counter()
+    for version in range(last.version() + 1):
+        changes = pa.table(last.load_cdf(version, version).read_all()).to_pylist()
+        held.update(bag(row for row in changes if row["_change_type"] == "insert"))
+        held.subtract(bag(row for row in changes if row["_change_type"] == "delete"))
+        assert held == bag(pa.table(DeltaTable(path, version).scan().read_all()).to_pylist())
 
 
 def test_a_shallow_clone_is_read_and_not_rewritten(folder):

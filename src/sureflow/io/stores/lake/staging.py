@@ -418,7 +418,7 @@ class _NextVersion:
         return self.draft.commit([f for f in self.added if f not in kept], changed, entry)
 
     def _drop(self, files: Sequence[DataFile]) -> None:
-        gone = set(files)
+        gone, self._split = set(files), None  # which no longer has all rows of `removed`
         self.removed += [file for file in files if file not in self.added]
         self.added = [file for file in self.added if file not in gone]
 
