@@ -40,6 +40,7 @@ def fill_parquet(folder, orders, times):
     """Both sides are written alike."""
     rows = f"SELECT o.* REPLACE ({COPY_KEY}) FROM '{orders}' o, range({times}) r(n)"
     price = f"(o_totalprice + ({IS_CHANGED})::int)::decimal(15,2) AS o_totalprice"
+    duckdb.sql("SET enable_progress_bar = false")
     duckdb.sql(f"COPY ({rows}) TO '{folder}/equal.parquet'")
     duckdb.sql(f"COPY (SELECT * REPLACE ({price}) FROM ({rows})) TO '{folder}/changed.parquet'")
     (folder / "orders.parquet").hardlink_to(folder / "equal.parquet")

@@ -43,7 +43,9 @@ def _details(found: TableDiff) -> Iterator[Block]:
         else (each.row_text, each.kind.replace("_", " on the "), "", "")
         for each in found.examples
     ]
-    yield Grid(("Example row", "Difference", "Left", "Right"), examples, of_data=True)
+    if examples:
+        yield Paragraph("Examples:")
+    yield Grid(("Row", "Difference", "Left", "Right"), examples, of_data=True)
     if found.within_tolerance:
         yield Paragraph(f"Rows that differ within the tolerance: {found.within_tolerance:,}.")
     for side, count in found.repeated_keys.items():

@@ -1,6 +1,7 @@
 """What agrees, what is said of a difference, and how tables are named."""
 
 import datetime as dt
+import gc
 import json
 import uuid
 from decimal import Decimal
@@ -199,3 +200,15 @@ def test_the_page_shows_values_as_text(tmp_path, browser):
     page.set_content(sureflow(*words, expect=7).stdout)
     assert page.inner_text("h1") == "The tables differ"
     assert "'<b id=x>bold</b>'" in page.locator("td").all_inner_texts()
+
+
+def test_no_copy_of_a_parquet_footer_outlives_its_row_group(tmp_path):
+    """The command line collects cycles rarely, so memory would grow with the table."""
+    pq.write_table(pa.table({"s": ["a"] * 30}), path := tmp_path / "a.parquet", row_group_size=1)
+    gc.collect()
+    gc.disable()
+    try:
+        assert sf.diff(path, path)
+        assert sum(type(each) is pq.FileMetaData for each in gc.get_objects()) < 10
+    finally:
+        gc.enable()

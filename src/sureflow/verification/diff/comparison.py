@@ -28,7 +28,7 @@ from sureflow.verification.diff.tolerance import read_tolerance
 Writer: TypeAlias = Callable[[pa.Schema], AbstractContextManager[Callable[[pa.RecordBatch], None]]]
 """Takes the columns of the differing rows, and gives a function that takes each batch of them."""
 
-_PARTITION_BYTES, _MOST_PARTITIONS = 48 << 20, 400
+_PARTITION_BYTES, _MOST_PARTITIONS = 32 << 20, 400
 _BYTES_TO_PAIR_A_ROW = 100
 
 

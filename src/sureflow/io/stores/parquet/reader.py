@@ -308,11 +308,12 @@ def _open(file: _File, group: int) -> pq.ParquetFile:
     """Text with few values is read as a dictionary, which is quicker even with a cast after it."""
     metadata = pq.read_metadata(file.path)
     texts = {field.name for field in file.arrow if field.type in (pa.string(), pa.string_view())}
+    leaves = _leaves(metadata)
     chunks = map(metadata.row_group(group).column, range(metadata.num_columns))
     repetitive = [
         index
         for index, chunk in enumerate(chunks)
-        if metadata.schema.column(index).name == chunk.path_in_schema
+        if leaves.column(index).name == chunk.path_in_schema
         and chunk.path_in_schema in texts
         and not any(encoding.startswith("DELTA") for encoding in chunk.encodings)  # Arrow can't
         and chunk.total_uncompressed_size < _BYTES_OF_A_LENGTH * chunk.num_values
@@ -326,11 +327,16 @@ def _open(file: _File, group: int) -> pq.ParquetFile:
     )
 
 
+def _leaves(metadata: pq.FileMetaData) -> pq.ParquetSchema:
+    """`metadata.schema` makes a cycle, which would keep a copy of the footer for each row group."""
+    return pq.ParquetSchema(metadata)
+
+
 def _batches(
     path: Path, opened: pq.ParquetFile, group: int, columns: Sequence[str]
 ) -> Iterator[pa.RecordBatch]:
     batches = opened.iter_batches(BATCH_ROWS, [group], columns, use_threads=False)
-    int96 = {leaf.path for leaf in opened.schema if leaf.physical_type == "INT96"}
+    int96 = {leaf.path for leaf in _leaves(opened.metadata) if leaf.physical_type == "INT96"}
     inside = [name for name in columns if any(leaf.startswith(f"{name}.") for leaf in int96)]
     if not (moments := [name for name in columns if name in int96 or name in inside]):
         yield from batches
