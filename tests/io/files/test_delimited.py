@@ -67,7 +67,8 @@ def test_years_may_name_columns():
 
 
 def test_a_total_row_is_pointed_out():
-    assert "f.csv:4 looks like a total" in read_content("k,n\na,1\nb,2\nTotal,3\n").notes[0]
+    [warning] = read_content("k,n\na,1\nb,2\nTotal,3\n").warnings
+    assert (warning.message, str(warning.place)) == ("the last row looks like a total", "f.csv:4")
 
 
 @pytest.mark.parametrize(

@@ -5,16 +5,16 @@ DuckDB's sniffer always picks one reading. Here two that fit equally well stop t
 
 import csv
 import io
+import itertools
 import re
 from dataclasses import replace
 
-from sureflow.errors import StoreError
-from sureflow.io.files import datetimes, limits
-from sureflow.io.files.cells import Findings
-from sureflow.io.files.csv_records import Dialect, Records, unpadded
+from sureflow.io.files import limits
+from sureflow.io.files.cells import Input
+from sureflow.io.files.csv_records import Dialect, Records
+from sureflow.io.files.datetimes import DAY_FIRST, may_be_moment
 from sureflow.io.files.encodings import utf8_chunks
 from sureflow.io.files.headers import SAMPLE_ROWS, Row, find_header, is_value
-from sureflow.io.files.input_files import Part
 from sureflow.io.files.options import FileOptions
 
 _SEP_LINE = re.compile(rb'"?sep=([\t -~])"?[,;\t]*[\r\n]', re.IGNORECASE)
@@ -28,7 +28,7 @@ class Sample:
         self.has_open_quote = records.starts[-1] < len(head)
         lines = records.lines + skip + 1
         self.misquoted = lines[:-1][records.misquoted]
-        for index, text in enumerate(unpadded(records.texts, dialect)):
+        for index, text in enumerate(records.unpadded()):
             cells = _cells(bytes(text.as_buffer()).decode("utf-8", "replace"), dialect)
             if (row := Row(int(lines[index]), cells, int(lines[index + 1]) - 1)).filled:
                 self.rows.append(row)
@@ -50,8 +50,9 @@ class Sample:
         return (share > 0 and self.fit == best.fit) or (share > 0.5 and self.header < best.header)
 
     def columns(self) -> list[list[str]]:
-        body = (row.cells for row in self.rows[self.header + 1 :])
-        return [[cell for cell in column if cell] for column in zip(*body, strict=False)]
+        """Return the values of each column that has any."""
+        columns = zip(*(row.cells for row in self.rows[self.header + 1 :]), strict=False)
+        return [values for column in columns if (values := list(filter(None, column)))]
 
 
 def _cells(text: str, dialect: Dialect) -> list[str]:
@@ -70,14 +71,15 @@ def _is_wrapped(cell: str) -> bool:
     return len(cell) > 1 and cell[0] == cell[-1] == "'"
 
 
-def best_sample(part: Part, options: FileOptions, encoding: str, found: Findings) -> Sample:
+def best_sample(file: Input) -> Sample:
+    options, notes = file.options, file.found.notes
     stated, skip = options.delimiter, options.skip or 0
-    if hint := _SEP_LINE.match(next(utf8_chunks(part, encoding, 0, 1), b"")):
+    if hint := _SEP_LINE.match(next(utf8_chunks(file, 0, 1), b"")):
         stated, skip = stated or hint[1].decode(), skip or 1
-        found.notes.append(f"delimiter {stated!r}, after a `sep=` line")
-    usual = "\t" if part.ending == "tsv" else ",;"[options.decimal == ","]
+        notes.append(f"delimiter {stated!r}, after a `sep=` line")
+    usual = "\t" if file.part.ending == "tsv" else ",;"[options.decimal == ","]
     for size in (1 << 16, 1 << 19, 1 << 22, limits.RECORD_BYTES):
-        head = next(utf8_chunks(part, encoding, skip, size), b"").removesuffix(b"\x1a") + b"\n"
+        head = next(utf8_chunks(file, skip, size), b"").removesuffix(b"\x1a") + b"\n"
         others = [mark for mark in ",;\t|" if mark != usual and mark.encode() in head]
         samples = [_sample(head, skip, mark, options) for mark in stated or [usual, *others]]
         best = max(samples, key=lambda sample: sample.fit)
@@ -85,45 +87,30 @@ def best_sample(part: Part, options: FileOptions, encoding: str, found: Findings
             break
     rivals = [sample.dialect.delimiter for sample in samples if sample.rivals(best)]
     if rivals[1:] and not (usual == best.dialect.delimiter == "\t"):
-        raise StoreError(
-            f"the delimiter could be {rivals[0]!r} or {rivals[1]!r}",
-            code="SF545",
-            place=part.place(best.rows[best.header].line),
-            next_step="set `delimiter`",
-        )
-
-    def warn(message: str, next_step: str) -> None:
-        row = best.rows[min(best.header + 1, len(best.rows) - 1)]
-        cause = f"this line is read as {str(row.cells)[:120]}"
-        found.warn("SF554", message, part.place(row.line), cause, next_step)
-
+        message = f"the delimiter could be {rivals[0]!r} or {rivals[1]!r}"
+        raise file.error("SF545", best.rows[best.header].line, message, "set `delimiter`")
+    doubts = []
     if not stated and best.rows and len(best.rows[0].cells) == 1 and " " in best.rows[0].cells[0]:
         spaces = _sample(head, skip, " ", options)
-        values = sum(bool(column) and all(map(is_value, column)) for column in spaces.columns())
-        are_dates = all(
-            datetimes.may_be_moment(r.cells[0], datetimes.DAY_FIRST) for r in best.rows[1:]
-        )
-        # Two columns with one of numbers may be one column, such as `net weight` over `5 kg`.
-        is_quoted = b' "' in head
-        is_clear = best.faults or is_quoted or values > 1 or (values and spaces.rows[0].cells[2:])
-        if not (spaces.faults or are_dates) and (values or is_quoted):
-            best = spaces if is_clear else best
-            warn(
-                "spaces may be the delimiter",
-                'set `delimiter: " "` if so, or else `delimiter: ","`',
-            )
-    dialect = best.dialect
+        signs = sum(all(map(is_value, column)) for column in spaces.columns()) + 2 * (b' "' in head)
+        are_dates = all(may_be_moment(row.cells[0], DAY_FIRST) for row in best.rows[1:])
+        if signs and not (spaces.faults or are_dates):
+            # Two columns with one of numbers may be one column, such as `net weight` over `5 kg`.
+            best = spaces if best.faults or signs > 1 or spaces.rows[0].cells[2:] else best
+            doubts.append(("delimiter", "spaces may part the fields", '" "', '","'))
+    dialect, wrapped = best.dialect, any(all(map(_is_wrapped, c)) for c in best.columns())
+    if options.escape is None and dialect.escape:
+        doubts.append(("escape", "a backslash may be an escape", "\\", "none"))
+    if options.quote is None and (dialect.quote == "'" or wrapped):
+        doubts.append(("quote", "values may be in single quotes", '"\'"', "'\"'"))
+    for (key, message, yes, no), row in itertools.product(doubts, best.rows[:2][-1:]):
+        advice = f"set `{key}: {yes}` if so, or else `{key}: {no}`"
+        file.warn(row.line, message, f"this line is read as {row.cells!s:.120}", advice)
+    file.found.delimiters.add(dialect.delimiter)
     if not stated and dialect.delimiter != ",":
-        found.notes.append(f"delimiter {dialect.delimiter!r}")
+        notes.append(f"delimiter {dialect.delimiter!r}")
     if dialect.spaced and dialect.delimiter != " ":
-        found.notes.append("a space follows each delimiter")
-    if options.escape is None and dialect.escape and best.rows:
-        warn(
-            "a backslash was taken for an escape", "set `escape: \\` if so, or else `escape: none`"
-        )
-    wrapped = any(column and all(map(_is_wrapped, column)) for column in best.columns())
-    if options.quote is None and best.rows and (dialect.quote == "'" or wrapped):
-        warn("values may be in single quotes", "set `quote: \"'\"` if so, or else `quote: '\"'`")
+        notes.append("a space follows each delimiter")
     return best
 
 
@@ -136,13 +123,8 @@ def _sample(head: bytes, skip: int, delimiter: str, options: FileOptions) -> Sam
         dialects.append(replace(dialects[0], spaced=True))
     elif _is_spaced(first):
         dialects = [replace(dialects[0], spaced=True)]
-    cells = (cell.lstrip() for row in first.rows for cell in row.cells)
-    if (
-        options.quote is None
-        and delimiter != "'"
-        and b"'" in head
-        and any(c[:1] == "'" for c in cells)
-    ):
+    opens = b"'" in head and any(cell.lstrip()[:1] == "'" for r in first.rows for cell in r.cells)
+    if options.quote is None and delimiter != "'" and opens:
         dialects += [replace(each, quote="'") for each in dialects]
     if options.escape is None and delimiter != "\\" and b"\\" in head:
         dialects += [replace(each, escape="\\") for each in dialects]

@@ -5,7 +5,7 @@ a quote that is never closed, and joins text after a closing quote to the value.
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -31,7 +31,7 @@ class Records:
     `lines[r]` lines. Both arrays have one more item, for where the rest of `data` begins."""
 
     def __init__(self, data: bytes, dialect: Dialect) -> None:
-        self.data, buffer = data, np.frombuffer(data, np.uint8)
+        self.data, self.dialect, buffer = data, dialect, np.frombuffer(data, np.uint8)
         breaks = np.flatnonzero(buffer == _LF)
         if b"\r" in data:
             returns = np.flatnonzero(buffer == _CR)
@@ -53,6 +53,16 @@ class Records:
 
     def raw(self, record: int) -> bytes:
         return bytes(self.texts[record].as_buffer())
+
+    def unpadded(self) -> pa.Array:
+        """Return the texts without the spaces that belong to their delimiters."""
+        if not self.dialect.spaced:
+            return self.texts
+        delimiter, quote, escape = map(re.escape, astuple(self.dialect)[:3])
+        escaped = f"|{escape}(?s:.)" if escape else ""
+        quoted = f"(?:{quote}(?:[^{quote}{escape}]{escaped})*{quote})*" if quote else ""
+        start = "^ *| +$|( ) *" if self.dialect.delimiter == " " else f"({delimiter}) ?|^"
+        return pc.replace_substring_regex(self.texts, f"(?:{start})({quoted})", r"\1\2")
 
 
 def _outside_quotes(buffer: Ints, breaks: Ints, dialect: Dialect) -> tuple[Ints, Ints]:
@@ -77,17 +87,6 @@ def _outside_quotes(buffer: Ints, breaks: Ints, dialect: Dialect) -> tuple[Ints,
     closed = (starts + lengths)[~inside & (was_inside[:-1] | leading)]
     strays = closed[~separates[buffer.take(closed, mode="clip")]]
     return breaks[~was_inside[np.searchsorted(starts, breaks)]], strays
-
-
-def unpadded(texts: pa.Array, dialect: Dialect) -> pa.Array:
-    """Return records without the spaces that belong to their delimiters."""
-    if not dialect.spaced:
-        return texts
-    delimiter, quote, escape = map(re.escape, (dialect.delimiter, dialect.quote, dialect.escape))
-    escaped = f"|{escape}(?s:.)" if escape else ""
-    quoted = f"(?:{quote}(?:[^{quote}{escape}]{escaped})*{quote})*" if quote else ""
-    start = "^ *| +$|( ) *" if dialect.delimiter == " " else f"({delimiter}) ?|^"
-    return pc.replace_substring_regex(texts, f"(?:{start})({quoted})", r"\1\2")
 
 
 def split_fields(

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import chardet
 
 from sureflow.io.files import input_files, limits
-from sureflow.io.files.cells import Findings
+from sureflow.io.files.cells import Input
 from sureflow.io.files.input_files import Part
 
 _MARKED = ("utf-8-sig", "utf-16", "utf-32")
@@ -25,9 +25,10 @@ def _keep_invalid(error: UnicodeError) -> tuple[str, int]:
 codecs.register_error("sureflow.keep_invalid", _keep_invalid)
 
 
-def encoding_of(part: Part, stated: str | None, found: Findings) -> str:
+def encoding_of(file: Input) -> str:
     """Return the stated encoding, unless a byte-order mark overrules it, or else chardet's."""
-    sample = _sample(part, search=not stated)
+    stated = file.options.encoding
+    sample = _sample(file.part, search=not stated)
     # The byte past `max_bytes` tells chardet that the sample may end inside a character.
     result = chardet.detect(sample + b" ", max_bytes=len(sample) or 1, include_encodings=_UNSTATED)
     detected = codecs.lookup(result["encoding"] or "utf-8").name
@@ -35,16 +36,13 @@ def encoding_of(part: Part, stated: str | None, found: Findings) -> str:
         stated = codecs.lookup(stated).name
         return detected if detected in _MARKED or detected.startswith(stated) else stated
     if detected not in ("ascii", "utf-8", "utf-8-sig"):
-        found.notes.append(f"encoding {detected}")
+        file.found.notes.append(f"encoding {detected}")
     words = [word for word in sample.split() if not word.isascii()]
     if words and not detected.startswith("utf"):
-        found.warn(
-            "SF553",
-            f"a file is not UTF-8, and was read as {detected}",
-            part.place(),
-            f"that gives text such as {b' '.join(words).decode(detected, 'replace')[:80]!r}",
-            f"set `encoding` to {detected} if that is right, or to the true one, such as cp1250",
-        )
+        cause = f"that gives text such as {b' '.join(words).decode(detected, 'replace')!r:.80}"
+        advice = f"set `encoding` to {detected} if that is right, or to another such as cp1250"
+        message = f"a file is not UTF-8, and was read as {detected}"
+        file.found.warn("SF553", file.part.place(), message, cause, advice)
     return detected
 
 
@@ -61,24 +59,22 @@ def _sample(part: Part, *, search: bool) -> bytes:
     return first + max(lines, key=lambda line: (len(line.translate(None, _ASCII)), len(line)))
 
 
-def utf8_chunks(part: Part, encoding: str, skip: int, size: int = 0) -> Iterator[bytes]:
+def utf8_chunks(file: Input, skip: int, size: int = 0) -> Iterator[bytes]:
     """Each chunk ends with a line, unless that line is longer than any record may be."""
-    with part.open() as file:
-        text = io.TextIOWrapper(file, encoding, "sureflow.keep_invalid", newline="")
+    with file.part.open() as stream:
+        text = io.TextIOWrapper(stream, file.encoding, "sureflow.keep_invalid", newline="")
         while skip and text.readline(limits.RECORD_BYTES):
             skip -= 1
         while chunk := text.read(size or input_files.CHUNK_BYTES):
-            chunk += text.readline(limits.RECORD_BYTES)
+            chunk += text.readline(limits.RECORD_BYTES + 2)
             yield chunk.encode("utf-8", "surrogateescape")
 
 
-def undecodable(text: bytes, encoding: str) -> str | None:
+def undecodable(file: Input, text: bytes) -> str | None:
     """Return the reason for a bad record, if this text has invalid bytes."""
     try:
         text.decode()
     except UnicodeDecodeError:
-        encoding = encoding.removesuffix("-sig")
-        return (
-            f"it has bytes that are not {encoding}; if the file is in another one, set `encoding`"
-        )
+        name = file.encoding.removesuffix("-sig")
+        return f"it has bytes that are not {name}; if the file is in another one, set `encoding`"
     return None

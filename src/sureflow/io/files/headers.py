@@ -2,17 +2,15 @@
 
 import itertools
 import re
+import statistics
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from sureflow.errors import StoreError
 from sureflow.io.files import limits
-from sureflow.io.files.cells import Findings
-from sureflow.io.files.input_files import Part
-from sureflow.io.files.options import FileOptions
+from sureflow.io.files.cells import Input
 from sureflow.io.files.scalars import USUAL_NULLS
 
 SAMPLE_ROWS = 60
@@ -85,64 +83,49 @@ def _is_comment(row: Row, usual: int) -> bool:
     return row.cells[0].startswith("#") and len(row.filled) < usual
 
 
-def read_header(
-    part: Part, rows: Sequence[Row], options: FileOptions, declared: Sequence[str], found: Findings
-) -> tuple[list[str], int]:
+def read_header(file: Input, rows: Sequence[Row]) -> tuple[list[str], int]:
     """Return the names of the columns, and the number of lines above the first record."""
-    skip = options.skip
-    if options.header == 0 and (rows or declared):
-        return _given_names(part, rows, declared), rows[0].line - 1 if rows else skip or 0
+    options, skip, label = file.options, file.options.skip, file.part.label
+    if options.header == 0 and (rows or file.declared):
+        return _given_names(file, rows), rows[0].line - 1 if rows else skip or 0
     if not rows:
-        raise StoreError(
-            f"{part.label} has no header" + (f" after line {skip}" if skip else ": it is empty"),
-            code="SF542",
-            next_step="lower `skip`" if skip else "fetch the file again, or give it a header",
-        )
+        message = f"{label} has no header" + (f" after line {skip}" if skip else ": it is empty")
+        advice = "lower `skip`" if skip else "fetch the file again, or give it a header"
+        raise file.error("SF542", None, message, advice)
     index, certain = find_header(rows) if options.finds_header else (0, True)
-    header, *body = rows[index:]
-    place = part.place(header.line)
+    top, line = rows[0].line, rows[index].line
     if not certain:
-        raise StoreError(
-            f"the header could be line {rows[0].line} or line {header.line}",
-            code="SF542",
-            place=part.place(rows[0].line),
-            cause=f"line {rows[0].line} has fewer fields than the rows under it",
-            next_step=f"set `skip: {header.line - 1}` if it is a title, or else `skip: 0`",
-        )
+        advice = f"set `skip: {line - 1}` if it is a title, `header: {index + 1}` if both name"
+        advice += " the columns, or else `skip: 0`"
+        cause = f"line {top} has fewer names than the rows under it have fields"
+        raise file.error("SF542", top, f"the header could be line {top} or {line}", advice, cause)
     if index:
-        found.notes.append(f"the header is line {header.line}, under a title")
+        file.found.notes.append(f"the header is line {line}, under a title")
     if options.header is None:
-        _check_guess(part, rows[:index], header, body, skip is None, found)
+        _check_guess(file, rows[:index], rows[index], rows[index + 1 :])
     stacked = rows[index : index + (options.header or 1)]
     written = _stacked_names(stacked)
-    limits.check_columns(len(written), place)
+    limits.check_columns(len(written), file.part.place(line))
     if any("\0" in name or "\ufffd" in name for name in written):
-        raise StoreError(
-            f"the header of {part.label} is not text",
-            code="SF541",
-            place=place,
-            next_step="set `encoding`, or give the file the ending of its real format",
-        )
+        advice = "set `encoding`, or give the file the ending of its real format"
+        raise file.error("SF541", line, f"the header of {label} is not text", advice)
     names = [name or f"column{number}" for number, name in enumerate(written, 1)]
-    check_distinct(names, part, header.line)
-    found.unnamed |= set(names) - set(written)
+    check_distinct(file, names, line)
+    file.found.unnamed |= set(names) - set(written)
     return names, stacked[-1].last_line
 
 
-def _given_names(part: Part, rows: Sequence[Row], declared: Sequence[str]) -> list[str]:
-    widths = Counter(len(row.cells) for row in rows) or {len(declared): 1}
-    width = max(widths, key=widths.__getitem__)
-    limits.check_columns(width, part.place())
+def _given_names(file: Input, rows: Sequence[Row]) -> list[str]:
+    widths = [len(row.cells) for row in rows] or [len(file.declared)]
+    limits.check_columns(width := statistics.mode(widths), file.part.place())
     numbered = [f"column{number}" for number in range(1, width + 1)]
-    if set(map(name_key, declared)) <= set(numbered):
+    if set(map(name_key, file.declared)) <= set(numbered):
         return numbered
-    if len(declared) not in widths:
-        raise StoreError(
-            f"`columns` names {len(declared)} columns, and {part.label} has {width}",
-            code="SF542",
-            next_step="name every column in order, or call them `column1`, `column2` and so on",
-        )
-    return list(declared)
+    if len(file.declared) not in widths:
+        message = f"`columns` names {len(file.declared)} columns, and the file has {width}"
+        advice = "name every column in order, or call them `column1`, `column2` and so on"
+        raise file.error("SF542", None, message, advice)
+    return list(file.declared)
 
 
 def _stacked_names(rows: Sequence[Row]) -> list[str]:
@@ -156,57 +139,35 @@ def _stacked_names(rows: Sequence[Row]) -> list[str]:
     return names
 
 
-def _check_guess(
-    part: Part,
-    titles: Sequence[Row],
-    header: Row,
-    body: Sequence[Row],
-    unconfirmed: bool,
-    found: Findings,
-) -> None:
+def _check_guess(file: Input, titles: Sequence[Row], header: Row, body: Sequence[Row]) -> None:
     """Refuse or warn where the header may be a record, or may go on in another row."""
-    place, cells = part.place(header.line), [cell.strip() for cell in header.cells]
-    advice = f"set `header: false` if it is a record, or else `skip: {header.line - 1}`"
-    if unconfirmed and (
-        is_value(cells[0]) or any(is_value(c) and not _PERIOD.fullmatch(c) for c in cells)
-    ):
-        message = "the first row looks like data, not like the names of columns"
-        raise StoreError(message, code="SF542", place=place, next_step=advice)
+    padded = (row.cells + [""] * len(header.cells) for row in body)
+    columns = [
+        [cell.strip() for cell in cells] for cells in zip(header.cells, *padded, strict=False)
+    ]
+    if file.options.skip is None:
+        advice = f"set `header: false` if it is a record, or else `skip: {header.line - 1}`"
+        numbers = [name for name, *_ in columns if is_value(name)]
+        if is_value(header.cells[0]) or not all(map(_PERIOD.fullmatch, numbers)):
+            message = "the first row looks like data, not like the names of columns"
+            raise file.error("SF542", header.line, message, advice)
+        for name, *below in columns:
+            if name and any(below) and _is_like(name, list(filter(None, below))):
+                cause = f"{name!r:.40} is like the values under it, and is read as a name"
+                file.warn(header.line, "the header may be a record, or be repeated", cause, advice)
     typed = next((index for index, row in enumerate(body[:4]) if row.has_values), 0)
-    more = [row for row in titles if row.filled[1:] and not row.cells[0].startswith("#")]
-    columns = zip(*(row.cells + [""] * len(cells) for row in body), strict=False)
-    for name, column in zip(cells, columns, strict=False):
-        below = [cell.strip() for cell in column if cell.strip()]
-        if unconfirmed and name and below and _is_like(name, below):
-            cause = f"{name[:40]!r} is like the values under it, and is read as a name"
-            found.warn(
-                "SF554",
-                "the header may be a record, or stand among the records again",
-                place,
-                cause,
-                advice,
-            )
-        values = [cell for cell in column[typed:] if cell.strip()]
-        if (
-            typed
-            and column[0].strip() not in ("", *USUAL_NULLS)
-            and values
-            and all(map(is_value, values))
-        ):
-            more += body[:1]
+    has_units = typed and any(
+        below[0] not in ("", *USUAL_NULLS)
+        and {*map(is_value, filter(None, below[typed:]))} == {True}
+        for _, *below in columns
+    )
     # An index has no name in the first column, and a remark none in the last.
-    gaps = {index for row in body for index in row.filled} - {0, len(cells) - 1, *header.filled}
-    if min(gaps, default=len(cells)) < len(cells):
-        more += body[:1]
-    if more:
-        fate = "is read as a record" if more[0].line > header.line else "is skipped as a title"
-        found.warn(
-            "SF554",
-            "the header may have several rows, or be a title",
-            part.place(more[0].line),
-            f"{str(more[0].cells)[:120]} {fate}",
-            "set `header` to its number of rows, and `skip` to the number of lines above it",
-        )
+    has_gaps = any(not name and any(below) for name, *below in columns[1:-1])
+    wide_titles = [row for row in titles if row.filled[1:] and not row.cells[0].startswith("#")]
+    for row in wide_titles or body[: bool(has_units or has_gaps)]:
+        cause = f"{row.cells!s:.120} is {'skipped' if wide_titles else 'read as a record'}"
+        advice = "set `header` to its number of rows, and `skip` to the number of lines above it"
+        file.warn(row.line, "the header may have several rows, or be a title", cause, advice)
 
 
 def _is_like(name: str, values: Sequence[str]) -> bool:
@@ -217,18 +178,13 @@ def _is_like(name: str, values: Sequence[str]) -> bool:
     return bool(re.search("[9@]", own)) and 2 * others.count(own) > len(others)
 
 
-def check_distinct(names: Sequence[str], part: Part, line: int) -> None:
+def check_distinct(file: Input, names: Sequence[str], line: int) -> None:
+    advice = "rename one (case and outer spaces don't count), or set `header` or `skip`"
     seen: dict[str, str] = {}
     for name in names:
-        key = name_key(name)
-        if key in seen or key in ("_sureflow_place", "_sureflow_record"):
-            raise StoreError(
-                f"the columns `{seen[key]}` and `{name}` have one name"
-                if key in seen
-                else f"the name `{name}` is kept for sureflow's own use",
-                code="SF543",
-                place=part.place(line),
-                next_step="rename it in the file; case and outer spaces don't tell names apart."
-                " If the first row is not the header, set `header` or `skip`",
-            )
+        if (key := name_key(name)) in seen:
+            message = f"the columns `{seen[key]}` and `{name}` have one name"
+            raise file.error("SF543", line, message, advice)
+        if key in ("_sureflow_place", "_sureflow_record"):
+            raise file.error("SF543", line, f"the name `{name}` is sureflow's own", "rename it")
         seen[key] = name

@@ -136,7 +136,7 @@ class Evidence:
             key = "decimal" if isinstance(type_, t.Number) else "date_format"
             message = f"the values of a column leave `{key}` in doubt"
             cause = f"{doubtful!r} in `{name}` is read as {value}"
-            found.warn("SF555", message, place, cause, f"set `{key}` to confirm or correct that")
+            found.warn("SF555", place, message, cause, f"set `{key}` to confirm or correct that")
         return type_, spelling, note
 
     def _settle(

@@ -67,6 +67,13 @@ def parse(text: str) -> Any:
     return value
 
 
+def fault_of(text: str, kind: type = dict) -> str | None:
+    try:
+        return None if isinstance(parse(text), kind) else "it is not a JSON object"
+    except ValueError as error:
+        return str(error)
+
+
 def dump(value: Any) -> str:
     return _ENCODER.encode(value).decode()
 
@@ -82,7 +89,10 @@ def sound_objects(texts: Sequence[bytes]) -> list[Fields] | None:
         if is_nested or b"\\" in joined or not joined.isascii():
             whole = list(map(msgspec.json.decode, texts))
         # Of a repeated key only the last is kept, so a colon goes missing.
-        if msgspec.json.encode(whole).count(b":") == joined.count(b":") and b"\\u003" not in joined:
+        colons = joined.count(b":")
+        if colons == sum(map(len, objects)):
+            return objects
+        if msgspec.json.encode(whole).count(b":") == colons and b"\\u003" not in joined:
             return objects
     return None
 

@@ -88,8 +88,8 @@ class Shape:
 class JsonEvidence(Evidence):
     """What the values of one field show. Only here, at the top, may dates have any spelling."""
 
-    def __init__(self, options: FileOptions, declared: t.Type | None) -> None:
-        super().__init__(options, declared, numbers.COMMA)
+    def __init__(self, options: FileOptions, declared: t.Type | None, comma: str) -> None:
+        super().__init__(options, declared, comma)
         self._numbers.spellings, self._words = [], None
         self._shape, self._has_empty = Shape(options), False
 
@@ -184,13 +184,10 @@ def _opening_with(texts: pa.Array, bracket: str) -> tuple[pa.Array, Mask]:
 def read_json_cells(texts: pa.Array, type_: t.Type, options: FileOptions) -> tuple[pa.Array, Mask]:
     """The same for cells of a delimited file or a sheet, which may not be JSON at all."""
     texts = trimmed(texts, options.nulls)
-    values, broken = texts.fill_null("null").to_pylist(), np.zeros(len(texts), bool)
-    for row, text in enumerate(values):
-        try:
-            parse(text)
-        except ValueError:
-            values[row], broken[row] = "null", True
+    values = texts.fill_null("null").to_pylist()
+    broken = np.array([bool(json_syntax.fault_of(text, object)) for text in values], bool)
     if type_ == t.JSON:
         return numbers.only(texts, pa.array(~broken)), broken
-    read, lost = read_values(json_array(list(map(msgspec.Raw, values))), type_, options)
+    sound = [None if bad else msgspec.Raw(text) for text, bad in zip(values, broken, strict=True)]
+    read, lost = read_values(json_array(sound), type_, options)
     return read, lost | broken

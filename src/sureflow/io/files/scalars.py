@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sureflow.io.files.cells import Mask
 from sureflow.io.files.datetimes import read_moments
-from sureflow.io.files.numbers import matches, only, read_numbers
+from sureflow.io.files.numbers import are_small_integers, matches, only, read_numbers
 from sureflow.plan import types as t
 
 TRUTHS = {"true": "false", "yes": "no", "wahr": "falsch", "vrai": "faux", "verdadero": "falso"}
@@ -38,16 +39,16 @@ def read_scalars(
     texts: pa.Array, type_: Scalar, spelling: str, nulls: Sequence[str] | None
 ) -> tuple[pa.Array, Mask]:
     """The values in their storage type, and which of them it can't hold unchanged."""
+    if type_ == t.INT64 and not nulls and are_small_integers(texts):
+        return texts.cast(pa.int64()), np.zeros(len(texts), bool)
     encoded = texts.dictionary_encode()
     distinct = trimmed(encoded.dictionary, nulls)
     read = _read(distinct, type_, spelling)
     lost = pc.and_(read.is_null(), distinct.is_valid())
-    lost = (
-        lost.take(encoded.indices).fill_null(False)
-        if lost.true_count
-        else pa.repeat(False, len(texts))
-    )
-    return read.take(encoded.indices), lost.to_numpy(zero_copy_only=False)
+    lost_rows = np.zeros(len(texts), bool)
+    if lost.true_count:
+        lost_rows = np.asarray(lost.take(encoded.indices).fill_null(False))
+    return read.take(encoded.indices), lost_rows
 
 
 def _read(values: pa.Array, type_: Scalar, spelling: str) -> pa.Array:

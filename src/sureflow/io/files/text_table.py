@@ -1,10 +1,11 @@
 """Delimited files, sheets or JSON as one typed table."""
 
+import itertools
+import operator
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,9 +13,9 @@ import pyarrow as pa
 from sureflow.engines.protocol import BATCH_ROWS
 from sureflow.errors import StoreError
 from sureflow.io.files import limits, numbers
-from sureflow.io.files.batches import Converted, first_mark, sort_records, split_mark
-from sureflow.io.files.cells import Block, Findings, Ints, Unreadable
-from sureflow.io.files.delimited import DelimitedFile
+from sureflow.io.files.batches import first_mark, sort_records, spell_mark
+from sureflow.io.files.cells import Block, Findings, Input, Mask
+from sureflow.io.files.delimited import delimited_blocks
 from sureflow.io.files.encodings import encoding_of
 from sureflow.io.files.headers import name_key
 from sureflow.io.files.hive_partitions import Folders, files_differ
@@ -28,66 +29,39 @@ from sureflow.io.files.scalars import Scalar, read_scalars, without_nulls
 from sureflow.io.files.schema_cache import Survey
 from sureflow.io.files.xlsx import Sheet
 from sureflow.io.protocol import BadRecord
-from sureflow.io.rows.read_ahead import Replay, read_ahead
+from sureflow.io.rows.read_ahead import Replay, map_ahead, read_ahead
 from sureflow.io.snapshots.cast_reader import match_declared
 from sureflow.io.stores.parquet.partitions import folder_note
 from sureflow.plan import types as t
 
 _BATCH_BYTES = 24 << 20
 _BATCH_ARRAYS = 20_000
-_TOTAL = re.compile(r"(?i)(grand )?totals?:?|sum:?|summe:?|gesamt:?")
+_TOTAL = re.compile(r"(?i)\s*((grand )?totals?|sum|summe|gesamt):?\s*")
 
 
 class TextTable:
     """A survey reads every record to choose the types. `records` then converts the same cells."""
 
-    def __init__(
-        self, name: str, parts: Sequence[Part], options: FileOptions, declared: t.Schema
-    ) -> None:
+    def __init__(self, name: str, parts: Sequence[Part], options: FileOptions, declared: t.Schema):
         self._name, self._parts, self._options, self._declared = name, parts, options, declared
         self._is_json = parts[0].ending in JSON_ENDINGS
         self._folders = Folders(name, [part.label for part in parts], options, declared)
-        self._own = [
-            field.name for field in declared if name_key(field.name) not in self._folders.keys
-        ]
+        self._own = [name for name in declared.names if name_key(name) not in self._folders.keys]
         self._surveyed = Replay[Block]()
 
     def declared_schema(self) -> t.Schema | None:
         """Return the columns, if the header shows that all of them are declared."""
         if not self._own or self._parts[1:] or self._is_json or self._folders.keys:
             return None
-        names = self._open(self._parts[0], Findings()).names
+        names = [*next(self._blocks(Findings())).columns]
         declared = match_declared(self._name, names, self._declared)
-        return (
-            t.Schema(tuple(map(declared.__getitem__, names)))
-            if declared.keys() >= {*names}
-            else None
-        )
+        return t.Schema(tuple(declared[n] for n in names)) if len(declared) == len(names) else None
 
     def survey(self) -> Survey:
-        found, columns, unreadable = Findings(), dict[str, Evidence](), list[Unreadable]()
-        stated = {name_key(field.name): field.type for field in self._declared}
-        comma = (
-            numbers.SHEET_COMMA if any(p.ending == "xlsx" for p in self._parts) else numbers.COMMA
-        )
-        new = JsonEvidence if self._is_json else partial(Evidence, comma=comma)
-        blocks = self._surveyed.recording(_joined(self._blocks(found)))
-        for block in blocks if self._is_json else read_ahead(blocks):
-            unreadable = unreadable or block.unreadable
-            for name, texts in block.columns.items():
-                if name not in columns:
-                    columns[name] = new(self._options, stated.get(name_key(name)))
-                columns[name].add(texts)
-            limits.check_columns(len(columns), self._parts[0].place())
-        if not columns and not self._own:
-            raise self._no_records(unreadable)
-        columns = columns or {
-            name: new(self._options, stated[name_key(name)]) for name in self._own
-        }
-        in_folders = [field for field, _ in self._folders.columns(columns)]
-        declared = match_declared(
-            self._name, [*columns, *(f.name for f in in_folders)], self._declared
-        )
+        found = Findings()
+        columns = self._evidence(found)
+        in_folders = t.Schema(tuple(field for field, _ in self._folders.columns(columns)))
+        declared = match_declared(self._name, [*columns, *in_folders.names], self._declared)
         shown = set[str]().union(*(evidence.shown() for evidence in columns.values()))
         fields, spellings, noted = [], [], []
         for name, evidence in columns.items():
@@ -96,155 +70,116 @@ class TextTable:
                 fields.append(declared.get(name, t.Field(name, type_)))
                 spellings.append(spelling)
                 noted.append((name, note))
-        notes = [
-            *dict.fromkeys(found.notes),
-            *remarks(noted),
-            *folder_note([f.name for f in in_folders]),
-        ]
+        notes = [*dict.fromkeys(found.notes), *remarks(noted), *folder_note(in_folders.names)]
         if found.blank_rows:
             notes.append(f"empty rows skipped: {found.blank_rows:,}")
-        return Survey(
-            t.Schema((*fields, *in_folders)), spellings, notes, [*found.warnings.values()]
-        )
+        schema = t.Schema((*fields, *in_folders))
+        return Survey(schema, spellings, notes, [*found.warnings.values()])
+
+    def _evidence(self, found: Findings) -> dict[str, Evidence]:
+        stated = {name_key(field.name): field.type for field in self._declared}
+        has_sheet = any(part.ending == "xlsx" for part in self._parts)
+        comma = numbers.SHEET_COMMA if has_sheet else numbers.COMMA
+        new = partial(JsonEvidence if self._is_json else Evidence, self._options, comma=comma)
+        columns, fault = dict[str, Evidence](), None
+        blocks = self._surveyed.recording(_joined(self._blocks(found)))
+        # Parsing JSON holds Python's lock, so nothing else could run meanwhile.
+        for cells, _, unreadable in blocks if self._is_json else read_ahead(blocks):
+            for mark, _, reason in unreadable[:1]:
+                fault = fault or f"at {spell_mark(self._parts, mark)}, {reason}"
+            columns |= {n: new(stated.get(name_key(n))) for n in cells if n not in columns}
+            limits.check_columns(len(columns), self._parts[0].place())
+            list(map_ahead(operator.call, [partial(columns[n].add, cells[n]) for n in cells]))
+        if not columns and not self._own:
+            message = f"`{self._name}` has no record to take its columns from"
+            advice = "write each record as an object, or declare the source's `columns`"
+            raise StoreError(message, code="SF542", cause=fault, next_step=advice)
+        return columns or {name: new(stated[name_key(name)]) for name in self._own}
 
     def records(self, survey: Survey) -> Iterator[pa.RecordBatch | BadRecord]:
         own = t.Schema(survey.schema.fields[: len(survey.spellings)])
         in_folders = [values for _, values in self._folders.columns(own.names)]
-        step = max(1, limits.BLOCK_CELLS // sum(1 for field in own for _ in t.parts(field.type)))
+        rows = max(1, limits.BLOCK_CELLS // sum(1 for field in own for _ in t.parts(field.type)))
 
-        def converted(block: Block, start: int) -> list[pa.RecordBatch | BadRecord]:
-            marks = block.lines[start : start + step]
-            texts = {
-                name_key(name): cells[start : start + step] for name, cells in block.columns.items()
-            }
-            absent = pa.nulls(len(marks), pa.string())
-            columns = [
-                self._convert(texts.get(name_key(field.name), absent), field.type, spelling)
-                for field, spelling in zip(own, survey.spellings, strict=True)
-            ]
-            for values in (values.take(marks // first_mark(1)) for values in in_folders):
-                columns.append(
-                    Converted(values, np.zeros(len(marks), bool), partial(_texts_at, values))
-                )
-            unreadable = [] if start else block.unreadable
-            return list(sort_records(self._parts, survey.schema, columns, marks, unreadable))
+        def converted(block: Block) -> list[pa.RecordBatch | BadRecord]:
+            cells = {name_key(name): texts for name, texts in block.columns.items()}
+            count = len(block.lines)
+            absent, sound = pa.nulls(count, pa.string()), np.zeros(count, bool)
+            texts = [cells.get(name_key(name), absent) for name in own.names]
+            columns = list(map(self._convert, texts, own, survey.spellings))
+            columns += [(each.take(block.lines // first_mark(1)), sound) for each in in_folders]
+            show = parse if self._is_json else str
+            return list(sort_records(self._parts, survey.schema, block, columns, texts, show))
 
         blocks = self._surveyed.replay() or _joined(self._blocks(Findings()))
-        pieces = (
-            converted(b, start) for b in blocks for start in range(0, len(b.lines) or 1, step)
-        )
-        return self._folders.checking(
-            own.names, (item for items in read_ahead(pieces) for item in items)
-        )
+        pieces = (piece for block in blocks for piece in _cut(block, rows))
+        items = itertools.chain.from_iterable(map_ahead(converted, pieces))
+        return self._folders.checking(own.names, items)
 
-    def _convert(self, texts: pa.Array, type_: t.Type, spelling: str) -> Converted:
+    def _convert(self, texts: pa.Array, field: t.Field, spelling: str) -> tuple[pa.Array, Mask]:
+        options = self._options
         if self._is_json:
-            options = replace(self._options, date_format=spelling) if spelling else self._options
-            values, lost = read_values(texts, type_, options)
-            return Converted(
-                values, lost, lambda rows: [parse(v or "null") for v in _texts_at(texts, rows)]
-            )
-        if isinstance(type_, t.String):
-            values, lost = without_nulls(texts, self._options.nulls), np.zeros(len(texts), bool)
-        elif isinstance(type_, Scalar):
-            values, lost = read_scalars(texts, type_, spelling, self._options.nulls)
-        else:
-            values, lost = read_json_cells(texts, type_, self._options)
-        return Converted(values, lost, partial(_texts_at, texts))
-
-    def _open(self, part: Part, found: Findings) -> Sheet | DelimitedFile:
-        if part.ending == "xlsx":
-            return Sheet(part, self._options, self._own, found)
-        encoding = encoding_of(part, self._options.encoding, found)
-        return DelimitedFile(part, self._options, encoding, self._own, found)
+            options = replace(options, date_format=spelling or options.date_format)
+            return read_values(texts, field.type, options)
+        if isinstance(field.type, t.String):
+            return without_nulls(texts, options.nulls), np.zeros(len(texts), bool)
+        if isinstance(field.type, Scalar):
+            return read_scalars(texts, field.type, spelling, options.nulls)
+        return read_json_cells(texts, field.type, options)
 
     def _blocks(self, found: Findings) -> Iterator[Block]:
         """Yield the blocks of every part, with marks for lines and one spelling for each name."""
-        spelled: dict[str, str] = {}
-        first: dict[str, str] = {}
+        spelled, first = dict[str, str](), set[str]()
         for index, part in enumerate(self._parts):
-            if self._is_json:
-                blocks = json_blocks(
-                    part, self._options, encoding_of(part, self._options.encoding, found)
-                )
-            else:
-                grid = self._open(part, found)
-                named = {name_key(name): name for name in grid.names if name not in found.unnamed}
-                self._check_alike(part, first := first or named, named)
-                blocks = _with_names(part, grid.names, grid.blocks(), found)
-            start = first_mark(index)
-            for columns, lines, unreadable in blocks:
-                yield Block(
-                    {
-                        spelled.setdefault(name_key(name), name): cells
-                        for name, cells in columns.items()
-                    },
-                    lines + start,
-                    [item._replace(line=item.line + start) for item in unreadable],
-                )
-
-    def _check_alike(self, part: Part, first: dict[str, str], own: dict[str, str]) -> None:
-        for key, name in (first | own).items():
-            if (key in first) != (key in own):
-                has, lacks = (part, self._parts[0]) if key in own else (self._parts[0], part)
-                raise files_differ(
-                    self._name, name, f"{has.label} has it, and {lacks.label} does not"
-                )
-
-    def _no_records(self, unreadable: Sequence[Unreadable]) -> StoreError:
-        index, line = split_mark(unreadable[0].line) if unreadable else (0, None)
-        return StoreError(
-            f"`{self._name}` has no record to take its columns from",
-            code="SF542",
-            place=self._parts[index].place(line),
-            cause=unreadable[0].reason if unreadable else None,
-            next_step="write each record as an object, or declare the source's `columns`",
-        )
+            file, start = Input(part, self._options, self._own, found), first_mark(index)
+            if part.ending != "xlsx":
+                file.encoding = encoding_of(file)
+            read = _READERS.get(part.ending, delimited_blocks)
+            last = Block.empty(())
+            for block in read(file):
+                cells = {spelled.setdefault(name_key(n), n): c for n, c in block.columns.items()}
+                first = first or cells.keys() - found.unnamed
+                if not self._is_json and (odd := (cells.keys() ^ first) - found.unnamed):
+                    labels = part.label, self._parts[0].label
+                    has, lacks = labels if min(odd) in cells else reversed(labels)
+                    cause = f"{has} has it, and {lacks} does not"
+                    raise files_differ(self._name, min(odd), cause)
+                last = block if len(block.lines) and not self._is_json else last
+                unreadable = [(line + start, text, why) for line, text, why in block.unreadable]
+                yield Block(cells, block.lines + start, unreadable)
+            if any(_TOTAL.fullmatch(c[-1].as_py() or "") for c in [*last.columns.values()][:3]):
+                advice = "remove it from the file, or leave it out with the flow's `where`"
+                cause = "it is read as a record, so a sum would count its amounts twice"
+                file.warn(int(last.lines[-1]), "the last row looks like a total", cause, advice)
 
 
-def _texts_at(texts: pa.Array, rows: Ints) -> list[Any]:
-    return list(texts.take(rows).to_pylist())
-
-
-def _with_names(
-    part: Part, names: list[str], blocks: Iterable[Block], found: Findings
-) -> Iterator[Block]:
-    """Begin with an empty block, as a file may have no rows. Note a last row that is a total."""
-    yield (
-        last := Block(dict.fromkeys(names, pa.array([], pa.string())), np.zeros(0, np.int64), [])
-    )
-    for block in blocks:
-        last = block if len(block.lines) else last
-        yield block
-    cells = (column[-1].as_py() for column in [*last.columns.values()][:3] if len(column))
-    if any(_TOTAL.fullmatch(cell.strip()) for cell in cells if cell):
-        found.notes.append(
-            f"{part.label}:{last.lines[-1]} looks like a total, and is read as a record"
-        )
+_READERS = dict.fromkeys(JSON_ENDINGS, json_blocks) | {"xlsx": lambda file: Sheet(file).blocks()}
 
 
 def _joined(blocks: Iterator[Block]) -> Iterator[Block]:
     """Blocks of a good size, so that small files and wide rows cost no more for each cell."""
-    held, names, rows, size = list[Block](), dict[str, None](), 0, 0
-    for block in blocks:
-        names_after = names | dict.fromkeys(block.columns)
-        cells = (rows + len(block.lines)) * len(names_after)
-        crowded = len(held) * len(names) > _BATCH_ARRAYS or cells > limits.BLOCK_CELLS
-        if held and (rows > BATCH_ROWS // 2 or size > _BATCH_BYTES or crowded):
-            yield _join(held, names)
-            held, names_after, rows, size = [], dict.fromkeys(block.columns), 0, 0
-        held.append(block)
-        names, rows = names_after, rows + len(block.lines) + len(block.unreadable)
-        size += sum(column.get_total_buffer_size() for column in block.columns.values())
-        size += sum(len(item.text) for item in block.unreadable)
-    if held:
-        yield _join(held, names)
+    for _, alike in itertools.groupby(blocks, lambda block: block.columns.keys()):
+        held, rows, size = list[Block](), 0, 0
+        for block in alike:
+            held.append(block)
+            rows += len(block.lines) + len(block.unreadable)
+            size += sum(column.get_total_buffer_size() for column in block.columns.values())
+            size += sum(len(text) for _, text, _ in block.unreadable)
+            crowded = len(held) * len(block.columns) > _BATCH_ARRAYS
+            if rows > BATCH_ROWS // 2 or size > _BATCH_BYTES or crowded:
+                yield _join(held)
+                held, rows, size = [], 0, 0
+        if held:
+            yield _join(held)
 
 
-def _join(blocks: Sequence[Block], names: Iterable[str]) -> Block:
-    absent = [(block.columns, pa.nulls(len(block.lines), pa.string())) for block in blocks]
-    return Block(
-        {name: pa.concat_arrays([own.get(name, nulls) for own, nulls in absent]) for name in names},
-        np.concatenate([block.lines for block in blocks]),
-        [item for block in blocks for item in block.unreadable],
-    )
+def _join(blocks: Sequence[Block]) -> Block:
+    columns = {n: pa.concat_arrays([b.columns[n] for b in blocks]) for n in blocks[0].columns}
+    unreadable = [item for block in blocks for item in block.unreadable]
+    return Block(columns, np.concatenate([block.lines for block in blocks]), unreadable)
+
+
+def _cut(block: Block, rows: int) -> Iterator[Block]:
+    for start in range(0, len(block.lines) or 1, rows):
+        cells = {name: texts.slice(start, rows) for name, texts in block.columns.items()}
+        yield Block(cells, block.lines[start : start + rows], [] if start else block.unreadable)

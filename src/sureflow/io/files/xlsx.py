@@ -7,7 +7,7 @@ import re
 import statistics
 import warnings
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -15,68 +15,61 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from sureflow.errors import StoreError, SureflowError
+from sureflow.errors import SureflowError
 from sureflow.errors.diagnostic import suggest
 from sureflow.io.files import limits
-from sureflow.io.files.cells import Block, Findings, Unreadable
+from sureflow.io.files.cells import Block, Input
 from sureflow.io.files.headers import SAMPLE_ROWS, Row, read_header
-from sureflow.io.files.input_files import CHUNK_BYTES, Part
-from sureflow.io.files.options import FileOptions
+from sureflow.io.files.input_files import CHUNK_BYTES
 
 _BLOCK_CELLS = 200_000
+_TOO_WIDE = "it has a value to the right of the last column"
 _UNCOMPUTED = re.compile(rb"(?:[/:]f>|<f [^<>]*/>)\s*(?:<v\s*/>|<v></v>)?\s*</(?:\w+:)?c>")
 _DOTTED = re.compile(r"\s*[-+−]?[1-9]\d{0,2}\.\d{3}\s*")
 _ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f])_")
 
 
 class Sheet:
-    """`declared` names the columns of a sheet without a header."""
+    def __init__(self, file: Input) -> None:
+        self._file, self._options, self._dotted = file, file.options, dict[int, str]()
+        with file.part.open() as stream:
+            self._packed = stream.read()
 
-    def __init__(
-        self, part: Part, options: FileOptions, declared: Sequence[str], found: Findings
-    ) -> None:
-        self._part, self._options, self._found = part, options, found
-        self._dotted: dict[int, str] = {}
-        with part.open() as file:
-            self._packed = file.read()
+    def blocks(self) -> Iterator[Block]:
+        """The first block is empty, so that the names cost no reading of records."""
+        file, skip = self._file, self._options.skip or 0
         with self._errors():
             sheet = self._choose(self._open(values=True))
             self._dotted.clear()
             formulas = self._open(values=False)[sheet.title] if self._may_lack_results() else None
-            rows = (row for row in self._rows(sheet, formulas) if row.line > (options.skip or 0))
-            head = list(itertools.islice(rows, SAMPLE_ROWS))
+            rest = (row for row in self._rows(sheet, formulas) if row.line > skip)
+            head = list(itertools.islice(rest, SAMPLE_ROWS))
         # A sheet saves no empty cells, so its rows are filled up to the width that most have.
         reaches = [row.reach for row in head] or [0]
-        width = (
-            max(*reaches, len(declared)) if options.header == 0 else statistics.median_low(reaches)
-        )
-        head = [
-            replace(row, cells=(row.cells + [""] * width)[: max(width, row.reach)]) for row in head
-        ]
-        self.names, self._line = read_header(part, head, options, declared, found)
-        self._body = itertools.chain((row for row in head if row.line > self._line), rows)
-
-    def blocks(self) -> Iterator[Block]:
-        width = len(self.names)
-        reason = "it has a value to the right of the last column"
+        widest = max(*reaches, len(file.declared))
+        width = widest if self._options.header == 0 else statistics.median_low(reaches)
+        head = [replace(r, cells=(r.cells + [""] * width)[: max(width, r.reach)]) for r in head]
+        names, line = read_header(file, head)
+        yield Block.empty(names)
+        body, width = itertools.chain([row for row in head if row.line > line], rest), len(names)
         while True:
             with self._errors():
-                rows = list(itertools.islice(self._body, _BLOCK_CELLS // width))
+                rows = list(itertools.islice(body, _BLOCK_CELLS // width))
             if not rows:
                 break
             good = [row for row in rows if row.reach <= width]
-            cells = [row.cells + [""] * width for row in good]
-            columns = (
-                pa.array([row[i] or None for row in cells], pa.string()) for i in range(width)
-            )
+            cells = [[cell or None for cell in row.cells] + [None] * width for row in good]
             yield Block(
-                dict(zip(self.names, columns, strict=True)),
+                {
+                    name: pa.array([c[i] for c in cells], pa.string())
+                    for i, name in enumerate(names)
+                },
                 np.array([row.line for row in good], np.int64),
-                [Unreadable(r.line, "\t".join(r.cells), reason) for r in rows if r.reach > width],
+                [(r.line, "\t".join(r.cells).encode(), _TOO_WIDE) for r in rows if r.reach > width],
             )
-            self._found.blank_rows += rows[-1].line - self._line - len(rows)
-            self._line = rows[-1].line
-        self._found.dotted_texts |= {self.names[i]: v for i, v in self._dotted.items() if i < width}
+            file.found.blank_rows += rows[-1].line - line - len(rows)
+            line = rows[-1].line
+        file.found.dotted_texts |= {names[i]: text for i, text in self._dotted.items() if i < width}
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
@@ -87,37 +80,30 @@ class Sheet:
         except SureflowError:
             raise
         except Exception as error:  # openpyxl has no error of its own for a damaged workbook
-            raise StoreError(
-                f"could not read {self._part.label} as an xlsx workbook",
-                code="SF551",
-                cause=str(error),
-                next_step="fetch the file again, or save it as xlsx without a password",
-            ) from None
+            message = f"could not read {self._file.part.label} as an xlsx workbook"
+            advice = "fetch the file again, or save it as xlsx without a password"
+            raise self._file.error("SF551", None, message, advice, str(error)) from None
 
     def _open(self, *, values: bool) -> Any:
         from openpyxl.reader.excel import ExcelReader
         from openpyxl.xml.constants import ARC_STYLE, STYLES_TYPE, WORKSHEET_TYPE
 
-        reader: Any = ExcelReader(
-            io.BytesIO(self._packed), True, data_only=values, keep_links=False
-        )
-        members, place = reader.archive.NameToInfo, self._part.place()
+        packed = io.BytesIO(self._packed)
+        reader: Any = ExcelReader(packed, read_only=True, data_only=values, keep_links=False)
+        members, place = reader.archive.NameToInfo, self._file.part.place()
         unpacked = sum(member.file_size for member in members.values())
         limits.check_expansion(unpacked, len(self._packed), place)
         reader.read_manifest()
-        sheets = (
-            members.get(sheet.PartName[1:]) for sheet in reader.package.findall(WORKSHEET_TYPE)
-        )
+        sheets = [members.get(own.PartName[1:]) for own in reader.package.findall(WORKSHEET_TYPE)]
         if unpacked - sum(sheet.file_size for sheet in sheets if sheet) > limits.SHARED_TEXT_BYTES:
             what = f"the workbook's texts pass the limit of {limits.SHARED_TEXT_BYTES >> 20} MiB"
             raise limits.past_limit(what, place, "save the sheet as CSV")
         for styles in reader.package.findall(STYLES_TYPE):  # openpyxl tries only their usual name
             members[ARC_STYLE] = members.get(styles.PartName[1:]) or members.get(ARC_STYLE)
         reader.read()
-        book = reader.wb
-        for sheet in book.worksheets:
+        for sheet in reader.wb.worksheets:
             sheet.reset_dimensions()  # some programs state fewer rows than they write
-        return book
+        return reader.wb
 
     def _may_lack_results(self) -> bool:
         """Whether it is worth reading the sheet a second time, for its formulas."""
@@ -144,14 +130,11 @@ class Sheet:
                 found = [sheets[wanted - 1]]
         if len(found) != 1:
             titles = [sheet.title for sheet in found or sheets]
-            raise StoreError(
-                f"{self._part.label} has "
-                + ("several sheets with data" if found else f"no sheet `{wanted}`"),
-                code="SF552",
-                next_step="set `sheet`: " + suggest(str(wanted or ""), titles),
-            )
+            has = "several sheets with data" if found else f"no sheet `{wanted}`"
+            advice = "set `sheet`: " + suggest(str(wanted or ""), titles)
+            raise self._file.error("SF552", None, f"{self._file.part.label} has {has}", advice)
         if wanted is None and sheets[1:]:
-            self._found.notes.append(f"sheet {found[0].title!r}")
+            self._file.found.notes.append(f"sheet {found[0].title!r}")
         return found[0]
 
     def _rows(self, sheet: Any, formulas: Any) -> Iterator[Row]:
@@ -159,12 +142,9 @@ class Sheet:
         for line, (cells, sources) in enumerate(zip(sheet.iter_rows(), written, strict=False), 1):
             for cell, source in zip(cells, sources, strict=False):
                 if source.data_type == "f" and cell.value is None and cell.data_type == "n":
-                    raise StoreError(
-                        f"the formula in {source.coordinate} has no saved result",
-                        code="SF551",
-                        place=self._part.place(line),
-                        next_step="open the workbook in a spreadsheet program, and save it",
-                    )
+                    message = f"the formula in {source.coordinate} has no saved result"
+                    advice = "open the workbook in a spreadsheet program, and save it"
+                    raise self._file.error("SF551", line, message, advice)
             row = Row(line, [self._text(cell) for cell in cells], line)
             if row.filled:
                 yield row

@@ -3,12 +3,14 @@
 import pickle
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import IO, Any, Generic, TypeVar
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 _MEMORY_BYTES = 1 << 20
 _FILE_BYTES = 1 << 30
@@ -21,6 +23,17 @@ def read_ahead(items: Iterator[T]) -> Iterator[T]:
         while (item := coming.result()) is not None:
             coming = pool.submit(next, items, None)
             yield item
+
+
+def map_ahead(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Like `map`, on two threads. Only a few results are held at a time."""
+    with ThreadPoolExecutor(2, "sureflow-ahead") as pool:
+        coming: deque[Future[R]] = deque()
+        for item in items:
+            coming.append(pool.submit(work, item))
+            if len(coming) > 2:
+                yield coming.popleft().result()
+        yield from (future.result() for future in coming)
 
 
 class Replay(Generic[T]):
