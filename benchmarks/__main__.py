@@ -12,6 +12,7 @@ from benchmarks.measure import compare
 
 GROUPS = {
     "parquet": loads.parquet,
+    "text-files": loads.text_files,
     "postgres": loads.postgres,
     "bad-records": loads.bad_records,
     "rules": rules.pairs,

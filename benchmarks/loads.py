@@ -36,6 +36,35 @@ def parquet(folder):
     )
 
 
+def text_files(folder):
+    """Each turn starts with no state, so that the types are inferred again."""
+    orders = f"FROM '{tpc.files('h', 1)['orders']}' LIMIT 750000"
+    typed = "SELECT * REPLACE (o_totalprice::decimal(15,2) AS o_totalprice) FROM '{}'".format
+
+    def reset():
+        for name in ("lake", ".sureflow"):
+            shutil.rmtree(folder / name, ignore_errors=True)
+
+    for ending, label, function, target in (
+        ("csv", "CSV", "read_csv", 1.8),
+        ("jsonl", "JSON Lines", "read_json", 2.5),
+    ):
+        source, copied = folder / f"orders.{ending}", folder / "copy.parquet"
+        duckdb.sql(f"COPY ({orders}) TO '{source}'")
+        flow = f"{{from: {source.name}, to: lake.orders}}"
+        project(folder, f"connections: {{lake: 'parquet:lake'}}\nflows: {{orders: {flow}}}")
+        copy = f"COPY (FROM {function}('{source}', sample_size=-1)) TO '{copied}'"
+        ours = partial(digest, typed(f"{folder}/lake/orders/*.parquet"))
+        theirs = partial(digest, typed(copied))
+        yield Pair(
+            f"750,000 orders, {label} to Parquet",
+            "DuckDB's bare `COPY`, with types from all rows",
+            target,
+            Side([SUREFLOW, "run", folder], ours, reset),
+            Side([sys.executable, "-c", f"import duckdb; duckdb.sql({copy!r})"], theirs),
+        )
+
+
 def _into_postgres(database, command, where="TRUE", env=None):
     emptied = (
         "DROP SCHEMA IF EXISTS public, public_staging, _sureflow CASCADE; CREATE SCHEMA public"

@@ -42,17 +42,17 @@ def write_inputs(folder: Path) -> None:
     ]
     (folder / "wide.csv").write_text("".join(",".join(row) + "\n" for row in wide))
     (folder / "many").mkdir()
-    for n in range(10_000):
+    for n in range(1_000):
         (folder / f"many/{n}.csv").write_text(header + "".join(lines[n * 10 : n * 10 + 10]))
 
 
 def measure(folder: Path, pattern: str) -> str:
     declared = Schema(() if pattern == "wide.csv" else (Field("year", INT64),))
     source = ("data", pattern, folder, FileOptions(nulls=("NA",)), declared)
-    describe = best_of_three(lambda: file_reader(*source, None).describe())
-    reader = file_reader(*source, None)
-    reader.describe()
-    pin = best_of_three(lambda: reader.snapshot(folder / "work").close())
+    readers = [file_reader(*source, None) for _ in range(3)]
+    new, described = iter(readers), iter(readers)
+    describe = best_of_three(lambda: next(new).describe())
+    pin = best_of_three(lambda: next(described).snapshot(folder / "work").close())
     line = f"{pattern:16} describe {describe:5.2f}  pin {pin:5.2f}"
     if pattern in ("bad_values.csv", "ragged.csv", "many/*.csv"):
         return line
