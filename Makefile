@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test lint constraints soundness dialects proofs fuzz bench bench-diff migration nightly nights crash refreshes engines cluster cluster-tests
+.PHONY: demo test lint installs constraints soundness dialects proofs fuzz bench bench-diff migration nightly nights crash refreshes engines cluster cluster-tests
 
 demo: .venv/demo.installed
 	$(BIN)/python examples/flights/get_data.py
@@ -25,6 +25,10 @@ lint: .venv/dev.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Runs the docs with the wheel alone, and an example for each extra with that extra alone.
+installs: .venv/dev.installed
+	$(BIN)/python -m pytest tests/installs_in_full.py
 
 # Pins what a fresh install of every extra resolves to.
 constraints:
