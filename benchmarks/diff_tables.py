@@ -1,6 +1,6 @@
 """`sureflow diff` on TPC-H's `orders`, equal and with 1% changed, beside reladiff and datacompy.
 
-    python -m benchmarks.diff_tables [parquet postgres mariadb] [--rounds 3] [--memory]
+    python -m benchmarks.diff_tables [parquet postgres mariadb] [--rounds 3] [--scale 1] [--memory]
 
 With `--memory` no peer runs, and each table has ten times the rows.
 """
@@ -116,7 +116,9 @@ def main():
     parser.add_argument("kinds", nargs="*", default=["parquet", "postgres", "mariadb"])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--memory", action="store_true")
-    options, orders = parser.parse_args(), tpc.files("h", 1)["orders"]
+    parser.add_argument("--scale", type=float, default=1)
+    options = parser.parse_args()
+    orders = tpc.files("h", options.scale)["orders"]
     with ExitStack() as servers, tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         left, rights = databases(servers, options.kinds, folder, orders)
