@@ -41,6 +41,7 @@ def test_tables_are_listed_validated_and_loaded(folder, source):
     )
     assert folder.sql("SHOW TABLES") == [("odd_name",)]
     assert folder.rows("odd_name") == [(1, "é"), (2, None)]
+    assert "Not carried: view seen." in folder.report()
     assert ("SF574" in told) == (source[0] != "duckdb")
     rules = "sources: {t: {from: a.odd name, requires: [v is not null]}}"
     project(folder, *source, rules).sureflow("validate", expect=9)

@@ -193,3 +193,14 @@ def test_pages_of_rows_meet_exactly_and_long_rows_come_one_by_one(folder, mysql,
     sf.copy(mysql.url, f"duckdb:{folder.path}/w.duckdb", state_dir=folder.path)
     query = "SELECT a, b, length(v) FROM t ORDER BY 1, 2"
     assert folder.sql(query) == mysql.run(query)
+
+
+def test_a_key_that_the_engine_does_not_enforce_is_no_evidence(mariadb_server):
+    database = mariadb_server.new_database()
+    database.run(
+        "CREATE TABLE a (id int PRIMARY KEY) ENGINE = MyISAM; CREATE TABLE b LIKE a;"
+        " CREATE TABLE both_ (id int PRIMARY KEY) ENGINE = MERGE UNION = (a, b)"
+    )
+    with closing(open_store(database.url, {}, None)) as store:
+        rules = [store.reader(TableName(name)).describe().rules for name in ("a", "both_")]
+    assert list(map(len, rules)) == [1, 0]

@@ -44,7 +44,7 @@ def test_a_new_table_has_plain_sqlite_values(sql, load):
     [
         ("v INT CHECK (t.v > 0 /* ) */ AND v <> length(')'))", "2", "-1", "CHECK (t.v > 0"),
         ("v TEXT COLLATE NOCASE UNIQUE", "a", "A", "UNIQUE (v)"),
-        ("v INT REFERENCES parent", "7", "8", "FOREIGN KEY"),
+        ("v INT REFERENCES parent", "7", "8", "foreign key (v)"),
         ("v STRING", "x", "007", "makes a number"),
         ("v REAL", "1.5", "NaN", "NaN"),
         ("v DECIMAL(30,2)", "0.25", "1234567890123456789.25", "more digits"),

@@ -26,6 +26,7 @@ from sureflow.plan.rules import Table
 from sureflow.redaction import redact, register_url
 
 _QUOTE = "sureflow.identifier_quote"
+_TABLES = ("table", "base table")
 _BACKTICKS = re.compile("bigquery|databricks|mysql|spark")
 _FAULTS = {
     "postgresql": "it flattens arrays of several dimensions, and wraps infinite dates",
@@ -61,6 +62,16 @@ class AdbcStore(Store):
         return _TableReader(self, TableName(name, schema, table.schema) if dot else table)
 
     def table_names(self, schema: str | None) -> list[str]:
+        return [name for name, kind in self._objects(schema) if kind in _TABLES]
+
+    def other_objects(self, schema: str | None) -> list[str]:
+        others = [f"{kind} {name}" for name, kind in self._objects(schema) if kind not in _TABLES]
+        return [
+            *others,
+            "keys, indexes, defaults, comments, and what else the driver does not list",
+        ]
+
+    def _objects(self, schema: str | None) -> list[tuple[str, str]]:
         with self.connected("list the tables") as connection:
             catalog = None
             with suppress(manager.Error):  # not every driver knows them
@@ -71,13 +82,12 @@ class AdbcStore(Store):
                 depth="tables", catalog_filter=catalog, db_schema_filter=schema or None
             ).read_all()
         return sorted(
-            table["table_name"]
+            (table["table_name"], table["table_type"].lower())
             for each in found.to_pylist()
             for inner in each["catalog_db_schemas"] or ()
             if not schema or inner["db_schema_name"] == schema  # the filter is a LIKE pattern
             for table in inner["db_schema_tables"] or ()
-            if table["table_type"].lower() in ("table", "base table")
-            and not table["table_name"].startswith(("_sureflow_", "sqlite_"))
+            if not table["table_name"].startswith(("_sureflow_", "sqlite_"))
         )
 
     @contextmanager

@@ -9,7 +9,10 @@ from sureflow.io.metadata.definitions import ForeignKey, Index
 from sureflow.io.protocol import TableName
 from sureflow.io.stores.mysql.session import Session, literal, qualified, quoted
 from sureflow.io.stores.mysql.types import BITS, Column, unescaped
-from sureflow.io.stores.sql.catalog import Constraint, TableInfo
+from sureflow.io.stores.sql.catalog import Constraint, TableInfo, reference
+
+_ENFORCE_KEYS = ("InnoDB", "MyISAM", "Aria", "MEMORY")
+"""Other engines, such as MERGE and FEDERATED, give rows that they have not checked."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,8 @@ def describe(session: Session, table: TableName) -> Relation | None:
         columns[row["name"]] = Column(**row, filterable=row["data_type"] in BITS or is_text)
     indexes = list(_indexes(session, name))
     keys = [each.index.columns for each in indexes if each.index.unique and each.index.columns]
+    if found[0]["engine"] not in _ENFORCE_KEYS:
+        keys = []
     return Relation(name, columns, keys, (), **found[0], indexes=indexes)
 
 
@@ -142,15 +147,7 @@ def constraints(session: Session, table: Relation) -> Iterator[Constraint]:
             read = [column for column in table.columns if quoted(column) in condition]
             yield Constraint("check", f"{name} CHECK {condition}", read, condition, costly=True)
     for _, key in foreign_keys(session, table.name):
-        yield Constraint(
-            "foreign_key",
-            str(key),
-            key.columns,
-            "TRUE",
-            key.parent,
-            key.parent_columns,
-            costly=True,
-        )
+        yield reference(key, key.parent, costly=True)
     for stored in table.indexes:
         if stored.index.unique and (columns := stored.index.columns):
             pairs = zip(map(quoted, columns), stored.prefixes, strict=True)

@@ -1,6 +1,5 @@
 """Connections to one MySQL or MariaDB database, and its errors as ours."""
 
-import threading
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -10,9 +9,9 @@ import pymysql
 
 from sureflow.errors import StoreError, SureflowError
 from sureflow.io.protocol import Json, TransientError
-from sureflow.io.stores.server_urls import malformed_url, server_label
+from sureflow.io.stores.server_urls import malformed_url
 from sureflow.io.stores.sql.catalog import refused_rows
-from sureflow.io.stores.sql.store import SqlSession
+from sureflow.io.stores.sql.server import CHECK_LOGIN, RESUME, ServerSession, SqlServer
 from sureflow.io.stores.sql.text import SqlText
 from sureflow.redaction import redact, register_secret
 
@@ -28,7 +27,6 @@ _TRANSIENT = (1205, 1213, 1040, 1053, 1927, 2003, 2006, 2013, 4031)
 # Bad data, a broken constraint, a row with no partition, a trigger that signals.
 _REFUSING = {1048, 1062, 1264, 1265, 1292, 1364, 1366, 1406, 1416, 1451, 1452, 1526, 1644}
 _REFUSING |= {3140, 3819, 3988, 4025}
-_RESUME = "see that the server is up, then run `sureflow resume`"
 
 
 class MySQLText(SqlText):
@@ -42,12 +40,10 @@ SQL = MySQLText()
 quoted, quoted_list, qualified, literal = SQL.quoted, SQL.quoted_list, SQL.qualified, SQL.literal
 
 
-class Session(SqlSession):
-    """One connection, for one thread at a time. `doing` completes "could not"."""
-
+class Session(ServerSession):
     def __init__(self, server: "Server", connection: Any) -> None:
         self._server, self._connection = server, connection
-        self.database, self.doing = server.database, "connect"
+        self.database = server.database
         self.is_mariadb = "mariadb" in connection.get_server_info().lower()
         self.reusable = True
         """False once it is broken, or has a lock or a temporary table that a rollback keeps."""
@@ -128,7 +124,7 @@ class Session(SqlSession):
                 raise refused_rows(self._message, cause) from None
             if number in _TRANSIENT or not self._connection.open:
                 self.reusable = False
-                raise TransientError(self._message, cause=cause, next_step=_RESUME) from None
+                raise TransientError(self._message, cause=cause, next_step=RESUME) from None
             raise self._failed(cause) from None
         except KeyboardInterrupt:
             self.reusable = False
@@ -150,24 +146,21 @@ def _server_text(error: Exception) -> str:
     return redact(str(error.args[-1]) if error.args else "") or "the connection is closed"
 
 
-class Server:
+class Server(SqlServer[Session]):
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
-        self.label, self._arguments = server_label(url), _arguments(url, options)
+        super().__init__(url)
+        self._arguments = _arguments(url, options)
         self.database: str = self._arguments["database"]
-        self._idle: list[Session] = []
-        self._mutex, self._reached = threading.Lock(), False
 
     def connect(self) -> Session:
-        """Open a session, which the caller must close."""
         try:
             session = Session(self, pymysql.connect(**self._arguments))
         except (pymysql.Error, OSError, RuntimeError) as error:
             message, cause = f"could not connect to MySQL at {self.label}", _server_text(error)
-            if self._reached and error.args and error.args[0] in _TRANSIENT:
-                raise TransientError(message, cause=cause, next_step=_RESUME) from None
-            advice = "check the host, port, database, user and password of the connection"
-            raise StoreError(message, code="SF561", cause=cause, next_step=advice) from None
-        self._reached = True
+            if self.was_reached and error.args and error.args[0] in _TRANSIENT:
+                raise TransientError(message, cause=cause, next_step=RESUME) from None
+            raise StoreError(message, code="SF561", cause=cause, next_step=CHECK_LOGIN) from None
+        self.was_reached = True
         own = "max_execution_time = 0, information_schema_stats_expiry = 0"
         try:
             session.run(_SETTINGS.format("max_statement_time = 0" if session.is_mariadb else own))
@@ -179,8 +172,7 @@ class Server:
 
     @contextmanager
     def transaction(self, doing: str) -> Iterator[Session]:
-        with self._mutex:
-            idle = self._idle.pop() if self._idle else None
+        idle = self.take_idle()
         session = idle if idle and idle.answers() else self.connect()
         session.doing = doing
         try:
@@ -189,14 +181,7 @@ class Server:
         finally:
             session.end()
             if session.reusable:
-                with self._mutex:
-                    self._idle.append(session)
-
-    def close(self) -> None:
-        with self._mutex:
-            idle, self._idle = self._idle, []
-        for session in idle:
-            session.close()
+                self.keep_idle(session)
 
 
 def _arguments(url: str, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -180,11 +180,9 @@ class MySQLStaging(SqlStaging):
         super().__init__(store, load)
         self._locks = locks
 
-    def limits(self, destination: Destination[Relation], field: Field) -> Iterator[Limit]:
+    def limits(self, destination: Destination[Any], field: Field, stored: Any) -> Iterator[Limit]:
         table, existing = destination.table, destination.existing
-        yield from writing.limits(
-            field.type, (existing.columns if existing else {}).get(field.name)
-        )
+        yield from writing.limits(field.type, stored)
         is_native = table.definition and table.definition.origin == self.store.kind
         if not (existing or is_native) and (length := new_length(table, field.name)):
             yield from writing.length_limit(field.type, length)
@@ -195,7 +193,7 @@ class MySQLStaging(SqlStaging):
 
     @contextmanager
     def publishing(self, *others: Staging) -> Iterator[SqlTransaction[Any, Any]]:
-        self._locks.take(())
+        self._locks.keep()
         with super().publishing(*others) as transaction:
             session = transaction.session
             session.reusable = False

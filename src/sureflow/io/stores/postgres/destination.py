@@ -21,8 +21,7 @@ class Destination(publish.Destination[Relation]):
     @property
     def present(self) -> dict[str, StoredColumn]:
         """The written columns that the table has already."""
-        stored = self.existing.columns if self.existing else {}
-        return {name: stored[name] for name in self.table.schema.names if name in stored}
+        return {name: found for name in self.table.schema.names if (found := self.stored(name))}
 
     @property
     def arrow(self) -> pa.Schema:
@@ -59,5 +58,5 @@ class Destination(publish.Destination[Relation]):
     def _stored_type(self, name: str) -> PgType | None:
         if self.existing is None:
             return self.native_types().get(name)
-        column = self.existing.columns.get(name)
+        column = self.stored(name)
         return column.type if column else None

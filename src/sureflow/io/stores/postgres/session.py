@@ -2,7 +2,6 @@
 
 import json
 import re
-import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -16,9 +15,9 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from sureflow.engines.protocol import BATCH_ROWS
 from sureflow.errors import StoreError, SureflowError
 from sureflow.io.protocol import Json, RefusedError, TableName, TransientError
-from sureflow.io.stores.server_urls import malformed_url, server_label
+from sureflow.io.stores.server_urls import malformed_url
 from sureflow.io.stores.sql.catalog import refused_rows
-from sureflow.io.stores.sql.store import SqlSession
+from sureflow.io.stores.sql.server import CHECK_LOGIN, RESUME, ServerSession, SqlServer
 from sureflow.io.stores.sql.text import SqlText
 from sureflow.redaction import redact, register_secret
 
@@ -62,13 +61,10 @@ def text_array(texts: Iterable[str]) -> str:
     return f"ARRAY[{', '.join(map(literal, texts))}]::text[]"
 
 
-class Session(SqlSession):
-    """One connection, for one thread at a time. `doing` completes "could not"."""
-
+class Session(ServerSession):
     def __init__(self, server: "Server", conninfo: str) -> None:
         self._server = server
         self._connection = adbc_driver_postgresql.dbapi.connect(conninfo, autocommit=True)
-        self.doing = "connect"
         self.usable = True
 
     def run(self, sql: str) -> None:
@@ -154,8 +150,7 @@ class Session(SqlSession):
             return refused_rows(message, cause)
         if state.startswith(_TRANSIENT) or not (state or self.answers()):
             self.usable = False
-            next_step = "see that the server is up, then run `sureflow resume`"
-            return TransientError(message, cause=cause, next_step=next_step)
+            return TransientError(message, cause=cause, next_step=RESUME)
         return StoreError(
             message,
             code="SF562",
@@ -173,16 +168,12 @@ def _server_text(error: Exception) -> str:
     return redact(text or re.sub(r"(?s)^.*?\[libpq\] (Failed to .*?: )?", "", str(error)).strip())
 
 
-class Server:
+class Server(SqlServer[Session]):
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
-        self.label = server_label(url)
+        super().__init__(url)
         self._conninfo = _conninfo(url, options)
-        self._idle: list[Session] = []
-        self._mutex = threading.Lock()
-        self._reached = False
 
     def connect(self) -> Session:
-        """Open a session, which the caller must close."""
         session = None
         try:
             session = Session(self, self._conninfo)
@@ -190,12 +181,10 @@ class Server:
             cause = _server_text(error)
         if session is None:
             message = f"could not connect to PostgreSQL at {self.label}"
-            if self._reached and not _REJECTED_LOGIN.search(cause):
-                next_step = "see that the server is up, then run `sureflow resume`"
-                raise TransientError(message, cause=cause, next_step=next_step)
-            next_step = "check the host, port, database, user and password of the connection"
-            raise StoreError(message, code="SF561", cause=cause, next_step=next_step)
-        self._reached = True
+            if self.was_reached and not _REJECTED_LOGIN.search(cause):
+                raise TransientError(message, cause=cause, next_step=RESUME)
+            raise StoreError(message, code="SF561", cause=cause, next_step=CHECK_LOGIN)
+        self.was_reached = True
         wanted = ", ".join(f"('{name}', '{value}')" for name, value in _SETTINGS.items())
         try:
             session.run(
@@ -226,21 +215,13 @@ class Server:
                 with suppress(SureflowError):
                     session.run("ROLLBACK")
             if session.usable:
-                with self._mutex:
-                    self._idle.append(session)
+                self.keep_idle(session)
             else:
                 session.close()
 
-    def close(self) -> None:
-        with self._mutex:
-            idle, self._idle = self._idle, []
-        for session in idle:
-            session.close()
-
     def _begin(self, begin: str) -> Session:
         while True:
-            with self._mutex:
-                idle = self._idle.pop() if self._idle else None
+            idle = self.take_idle()
             session = idle or self.connect()
             try:
                 session.run(begin)

@@ -8,7 +8,6 @@ from typing import Any
 import pyarrow as pa
 
 from sureflow.engines.protocol import Dataset
-from sureflow.errors import SchemaError
 from sureflow.io.protocol import (
     Load,
     Reader,
@@ -26,7 +25,7 @@ from sureflow.io.stores.postgres.snapshots import Snapshot
 from sureflow.io.stores.postgres.source import TableReader
 from sureflow.io.stores.postgres.staging import PostgresStaging
 from sureflow.io.stores.postgres.types import sql_type, storable_type, target_type
-from sureflow.io.stores.sql.catalog import Constraint
+from sureflow.io.stores.sql.catalog import Constraint, not_a_table
 from sureflow.io.stores.sql.source import Snapshots
 from sureflow.io.stores.sql.store import SqlRows, SqlStore
 from sureflow.io.stores.sql.text import qualified, quoted
@@ -76,11 +75,7 @@ class PostgresStore(SqlStore[Session, Relation]):
             if found is None:
                 return None
             if found.kind not in ("r", "p"):
-                raise SchemaError(
-                    f"`{found.name}` is not a table, so it can't be loaded",
-                    code="SF567",
-                    next_step="write to a table, or choose another name",
-                )
+                raise not_a_table(found.name)
             fields = []
             for name, column in found.columns.items():
                 scale = _USUAL_SCALE

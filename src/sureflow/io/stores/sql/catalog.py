@@ -6,6 +6,7 @@ from typing import Generic, Literal, TypeVar
 
 from sureflow.errors import SchemaError, StoreError
 from sureflow.errors.diagnostic import suggest
+from sureflow.io.metadata.definitions import ForeignKey
 from sureflow.io.protocol import BadRecord, Json, RefusedError, TableName
 from sureflow.plan.rules import Unique
 from sureflow.plan.types import Field
@@ -68,6 +69,16 @@ class Constraint:
     """Whether a foreign key's last column is a range that its parents must cover."""
     costly: bool = False
     """Whether it is left to publishing, unless the records that break it can be dead-lettered."""
+
+
+def reference(key: ForeignKey, parent: TableName, *, costly: bool) -> Constraint:
+    own, theirs = key.columns, key.parent_columns
+    return Constraint("foreign_key", str(key), own, "TRUE", parent, theirs, costly=costly)
+
+
+def not_a_table(name: TableName) -> SchemaError:
+    message = f"`{name}` is not a table, so it can't be loaded"
+    return SchemaError(message, code="SF567", next_step="write to a table, or choose another name")
 
 
 def key_rule(columns: tuple[str, ...], *, nullable: bool) -> Unique:

@@ -6,7 +6,7 @@ from typing import Any
 
 from sureflow.engines.protocol import Dataset
 from sureflow.io.protocol import RECORD, Staging, TableName, TargetTable
-from sureflow.io.stores.sql.catalog import Constraint, TableInfo
+from sureflow.io.stores.sql.catalog import Constraint, TableInfo, reference
 from sureflow.io.stores.sql.publish import Destination
 from sureflow.io.stores.sql.store import INCOMING, SqlSession, SqlStore
 
@@ -94,18 +94,8 @@ class CheckBuilder:
         if self.destination.existing:
             return self.store.constraints(session, self.destination.existing)
         definition, resolve = self.destination.table.definition, self.store.resolve
-        return [
-            Constraint(
-                "foreign_key",
-                str(key),
-                key.columns,
-                "TRUE",
-                resolve(session, key.parent),
-                key.parent_columns,
-                costly=True,
-            )
-            for key in (definition.foreign_keys if definition else ())
-        ]
+        keys = definition.foreign_keys if definition else ()
+        return [reference(key, resolve(session, key.parent), costly=True) for key in keys]
 
     def conflicts(self, index: Constraint) -> Iterator[Check]:
         """Find the rows whose unique value the table has already, in a row that stays."""

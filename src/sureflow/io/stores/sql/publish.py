@@ -29,6 +29,10 @@ class Destination(Generic[T]):
     """As the store resolved it."""
     existing: T | None
 
+    def stored(self, name: str) -> Any:
+        """The table's own column, if it is there already."""
+        return self.existing.columns.get(name) if self.existing else None
+
     def next_id(self, name: str) -> int | None:
         """In a copy, the number that the source would give to the next row."""
         column = self.table.definition and self.table.definition.columns.get(name)
@@ -149,9 +153,8 @@ class SqlTransaction(PublishTransaction, Generic[S, D]):
 
     def written_columns(self, destination: D) -> Sequence[str]:
         """A generated column is left to the database, and verification compares what it made."""
-        stored = destination.existing.columns if destination.existing else {}
-        generated = [name for name, column in stored.items() if column.is_generated]
-        return [name for name in destination.table.schema.names if name not in generated]
+        stored = ((name, destination.stored(name)) for name in destination.table.schema.names)
+        return [name for name, column in stored if not (column and column.is_generated)]
 
     def updated_columns(self, destination: D) -> Sequence[str]:
         return self.written_columns(destination)

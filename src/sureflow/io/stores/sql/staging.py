@@ -44,11 +44,11 @@ class SqlStaging(StagedFiles):
             (each.table.name, field.name, *limit)
             for each in self.destinations[: len(names)]
             for field in each.table.schema
-            for limit in self.limits(each, field)
+            for limit in self.limits(each, field, each.stored(field.name))
         ]
         self.has_constraints = bool(self._checks or self._limits)
 
-    def limits(self, destination: Destination[Any], field: Field) -> Iterable[Limit]:
+    def limits(self, destination: Destination[Any], field: Field, stored: Any) -> Iterable[Limit]:
         return ()
 
     def constraint_violations(self, rows: Mapping[TableName, Dataset]) -> dict[int, str]:

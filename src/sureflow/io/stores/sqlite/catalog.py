@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
+from sureflow.io.metadata.definitions import ForeignKey
 from sureflow.io.protocol import TableName
-from sureflow.io.stores.sql.catalog import Constraint, SqlColumn, TableInfo
-from sureflow.io.stores.sql.text import quoted, quoted_list
+from sureflow.io.stores.sql.catalog import Constraint, SqlColumn, TableInfo, reference
+from sureflow.io.stores.sql.text import quoted
 from sureflow.io.stores.sqlite import values
 from sureflow.plan import types as t
 
@@ -72,19 +73,28 @@ def describe(database: sqlite3.Connection, table: TableName) -> Relation | None:
 
 
 def constraints(database: sqlite3.Connection, table: Relation) -> Iterator[Constraint]:
-    name = table.name.name
-    listing = "SELECT sql FROM sqlite_master WHERE type = 'table' AND name = ? COLLATE NOCASE"
-    for (definition,) in database.execute(listing, [name]):
-        yield from _checks(definition, table)
-    listing = """SELECT id, "table", "from", coalesce("to",
-            (SELECT name FROM pragma_table_info("table") WHERE pk = key.seq + 1))
-        FROM pragma_foreign_key_list(?) AS key ORDER BY id, seq"""
-    for (_, parent), rows in groupby(database.execute(listing, [name]), lambda row: row[:2]):
-        own, theirs = zip(*(row[2:] for row in rows), strict=True)
-        if None not in theirs:
-            text = f"FOREIGN KEY ({quoted_list(own)}) REFERENCES {quoted(parent)}"
-            yield Constraint("foreign_key", text, own, "", TableName(parent), theirs)
+    yield from _checks(table_sql(database, table.name), table)
+    for key in foreign_keys(database, table.name.name):
+        if None not in key.parent_columns:
+            yield reference(key, key.parent, costly=False)
     yield from table.unique
+
+
+def table_sql(database: sqlite3.Connection, table: TableName) -> str:
+    listing = "SELECT sql FROM sqlite_master WHERE type = 'table' AND name = ? COLLATE NOCASE"
+    return "".join(sql for (sql,) in database.execute(listing, [table.name]))
+
+
+def foreign_keys(database: sqlite3.Connection, table: str) -> Iterator[ForeignKey]:
+    """None counts as enforced, since each connection decides that for itself."""
+    listing = """SELECT id, "table", on_delete, on_update, "from", (SELECT name
+            FROM pragma_table_info("table")
+            WHERE coalesce(name = "to" COLLATE NOCASE, pk = k.seq + 1))
+        FROM pragma_foreign_key_list(?) AS k ORDER BY id, seq"""
+    found = groupby(database.execute(listing, [table]), lambda row: row[:4])
+    for (_, parent, on_delete, on_update), rows in found:
+        own, theirs = zip(*(row[4:] for row in rows), strict=True)
+        yield ForeignKey(None, own, TableName(parent.lower()), theirs, on_delete, on_update)
 
 
 def _checks(definition: str, table: Relation) -> Iterator[Constraint]:

@@ -2,10 +2,8 @@
 
 import re
 import sqlite3
-from collections.abc import Iterator
-from itertools import groupby
 
-from sureflow.io.metadata.definitions import ColumnDefinition, ForeignKey, Index, TableDefinition
+from sureflow.io.metadata.definitions import ColumnDefinition, Index, TableDefinition
 from sureflow.io.protocol import TableName
 from sureflow.io.stores.sql.definitions import TableBuilder
 from sureflow.io.stores.sql.text import quoted
@@ -40,9 +38,8 @@ def read_definition(database: sqlite3.Connection, table: Relation) -> TableDefin
     parts: list[tuple[str, str | None]] = [
         (each.text, None) for each in catalog.constraints(database, table) if each.kind == "check"
     ]
-    listing = "SELECT sql FROM sqlite_master WHERE type = 'table' AND name = ? COLLATE NOCASE"
-    for (sql,) in database.execute(listing, [name]):
-        parts += ((f"its {clause} clauses", None) for clause in {*_CLAUSES.findall(sql.upper())})
+    clauses = {*_CLAUSES.findall(catalog.table_sql(database, table.name).upper())}
+    parts += ((f"its {clause} clauses", None) for clause in sorted(clauses))
     columns = {}
     for own, default, _, generated in found:
         declared = _LENGTH.fullmatch(table.columns[own].declaration)
@@ -70,7 +67,7 @@ def read_definition(database: sqlite3.Connection, table: Relation) -> TableDefin
             parts.append((f"the order or the collation of index {index}", None))
         if origin != "pk" or not primary:
             indexes.append(Index(index, items, bool(is_unique)))
-    keys = list(_foreign_keys(database, name))
+    keys = list(catalog.foreign_keys(database, name))
     resolved = TableName(name.lower())
     return TableDefinition(resolved, "sqlite", columns, primary, indexes, keys, None, parts)
 
@@ -84,18 +81,6 @@ def _next_id(database: sqlite3.Connection, table: str, column: str) -> int:
     if database.execute("SELECT 1 FROM sqlite_master WHERE name = 'sqlite_sequence'").fetchone():
         used += database.execute("SELECT seq FROM sqlite_sequence WHERE name = ?", [table])
     return int(max(0, *(number or 0 for (number,) in used))) + 1
-
-
-def _foreign_keys(database: sqlite3.Connection, table: str) -> Iterator[ForeignKey]:
-    """None counts as enforced, since each connection decides that for itself."""
-    listing = """SELECT id, "table", on_delete, on_update, "from", (SELECT name
-            FROM pragma_table_info("table")
-            WHERE coalesce(name = "to" COLLATE NOCASE, pk = k.seq + 1))
-        FROM pragma_foreign_key_list(?) AS k ORDER BY id, seq"""
-    found = groupby(database.execute(listing, [table]), lambda row: row[:4])
-    for (_, parent, on_delete, on_update), rows in found:
-        own, theirs = zip(*(row[4:] for row in rows), strict=True)
-        yield ForeignKey(None, own, TableName(parent.lower()), theirs, on_delete, on_update)
 
 
 class SQLiteTableBuilder(TableBuilder[Session]):

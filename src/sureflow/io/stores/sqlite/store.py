@@ -15,13 +15,13 @@ from sureflow.engines.protocol import BATCH_ROWS, Dataset
 from sureflow.errors import SchemaError
 from sureflow.io.fs.atomic_files import file_errors, take_lock
 from sureflow.io.protocol import Load, Reader, RefusedError, Staging, TableName
-from sureflow.io.stores.sql.catalog import Constraint
+from sureflow.io.stores.sql.catalog import Constraint, not_a_table
 from sureflow.io.stores.sql.constraints import STAGED_PARENT
 from sureflow.io.stores.sql.limits import Limit
 from sureflow.io.stores.sql.publish import Destination, SqlTransaction
 from sureflow.io.stores.sql.staging import SqlStaging
 from sureflow.io.stores.sql.store import INCOMING, SqlRows, SqlStore
-from sureflow.io.stores.sql.text import STANDARD, quoted
+from sureflow.io.stores.sql.text import quoted
 from sureflow.io.stores.sqlite import catalog, writing
 from sureflow.io.stores.sqlite.catalog import Relation
 from sureflow.io.stores.sqlite.definitions import SQLiteTableBuilder
@@ -83,8 +83,7 @@ class SQLiteStore(SqlStore[Session, Relation]):
             yield session
 
     def describe(self, session: Session, table: TableName) -> Relation | None:
-        with sqlite_errors(session.doing):
-            return catalog.describe(session.database, table)
+        return catalog.describe(session.database, table)
 
     def constraints(self, session: Session, table: Relation) -> list[Constraint]:
         return list(catalog.constraints(session.database, table))
@@ -100,10 +99,8 @@ class SQLiteStore(SqlStore[Session, Relation]):
         with self.transaction(f"look at `{table}`") as session:
             if (found := self.describe(session, table)) is None:
                 return None
-            name = f"{STANDARD.literal(table.name)} COLLATE NOCASE"
-            if session.rows(f"SELECT 1 FROM sqlite_master WHERE type = 'view' AND name = {name}"):
-                message = f"`{table}` is not a table, so it can't be loaded"
-                raise SchemaError(message, code="SF567", next_step="write to a table")
+            if not catalog.table_sql(session.database, table):
+                raise not_a_table(table)
             fields = []
             for name, column in found.columns.items():
                 type_ = catalog.column_type(
@@ -158,8 +155,7 @@ class SQLiteStore(SqlStore[Session, Relation]):
         insert = f"INSERT INTO {INCOMING} VALUES ({', '.join('?' * len(rows.schema.names))})"
         session.run(f"CREATE TEMPORARY TABLE {INCOMING} ({columns})")
         for batch in rows.batches(rows.schema.names):
-            with sqlite_errors(session.doing):
-                session.database.executemany(insert, writing.encoded(batch, rows.schema))
+            session.database.executemany(insert, writing.encoded(batch, rows.schema))
         yield INCOMING
         session.run(f"DROP TABLE {INCOMING}")
 
@@ -213,9 +209,8 @@ class _Staging(SqlStaging):
     store: SQLiteStore
     transaction_type = _Transaction
 
-    def limits(self, destination: Destination[Relation], field: Field) -> Iterator[Limit]:
-        stored = destination.existing.columns if destination.existing else {}
-        return writing.limits(field.type, stored.get(field.name))
+    def limits(self, destination: Destination[Any], field: Field, stored: Any) -> Iterator[Limit]:
+        return writing.limits(field.type, stored)
 
     def keep_parent(self, session: Session, rows: str, columns: str) -> None:
         super().keep_parent(session, rows, columns)
