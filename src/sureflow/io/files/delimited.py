@@ -72,7 +72,8 @@ def _block(
         most == 1
     )
     wanted[list(faults)] = False
-    rows, texts = np.flatnonzero(wanted), records.unpadded()[: len(lines)].filter(wanted)
+    rows, texts = np.flatnonzero(wanted), records.unpadded()[: len(lines)]
+    texts = texts if wanted.all() else texts.filter(wanted)
     columns, counts = split_fields(texts, most, dialect, file.options.empty_is_null)
     if (short := (counts >= least) & (counts < most)).any():
         padding = pc.binary_repeat(dialect.delimiter, short * (most - counts))

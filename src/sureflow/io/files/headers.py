@@ -178,7 +178,7 @@ def _is_like(name: str, values: Sequence[str]) -> bool:
     return bool(re.search("[9@]", own)) and 2 * others.count(own) > len(others)
 
 
-def check_distinct(file: Input, names: Sequence[str], line: int) -> None:
+def check_distinct(file: Input, names: Sequence[str], line: int | None) -> None:
     advice = "rename one (case and outer spaces don't count), or set `header` or `skip`"
     seen: dict[str, str] = {}
     for name in names:

@@ -93,7 +93,9 @@ class Evidence:
     def add(self, texts: pa.Array) -> None:
         if not self.open:
             return
-        values = trimmed(texts.unique(), self._options.nulls).drop_null()
+        if len(texts[:200].unique()) < 150:  # only repeats make it worth hashing them all
+            texts = texts.unique()
+        values = trimmed(texts, self._options.nulls).drop_null()
         self.seen |= len(values) > 0
         if (markers := pc.is_in(values, pa.array(USUAL_NULLS))).true_count:
             self._marker = values.filter(markers)[0].as_py()

@@ -16,7 +16,7 @@ from sureflow.errors import Place, StoreError
 from sureflow.io.files import limits
 from sureflow.io.fs.atomic_files import file_errors
 
-CHUNK_BYTES = 2 << 20
+CHUNK_BYTES = 1 << 20
 JSON_ENDINGS = ("json", "jsonl", "ndjson")
 ENDINGS = ("csv", "tsv", "txt", *JSON_ENDINGS, "parquet", "xlsx")
 PACKINGS = ("gz", "zip")

@@ -6,7 +6,6 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +13,7 @@ import pyarrow.compute as pc
 
 from sureflow.errors import StoreError
 from sureflow.io.files import json_syntax, limits
-from sureflow.io.files.cells import Block, Input, Ints
+from sureflow.io.files.cells import Block, Input
 from sureflow.io.files.encodings import undecodable, utf8_chunks
 from sureflow.io.files.headers import check_distinct, clean_name, name_key
 from sureflow.io.files.json_syntax import Fields
@@ -23,7 +22,7 @@ from sureflow.io.files.numbers import only
 
 Texts = tuple[Sequence[int], Sequence[bytes]]
 """Records, and the line on which each begins."""
-_GROUP = 64
+_GROUP = 128
 """So many records are checked at once. One doubtful record sends them all to the slow parser."""
 _SKIMMER = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
 _SPACE = re.compile(r"[ \t\n]*")
@@ -39,7 +38,10 @@ def json_blocks(file: Input) -> Iterator[Block]:
     for lines, texts in cut(itertools.chain([head], chunks), skip + 1):
         if len(longest := max(texts, key=len, default=b"")) > limits.RECORD_BYTES:
             raise limits.record_too_long(file.part.place(lines[texts.index(longest)]))
-        objects, kept, unreadable = list[Fields](), list[int](), []
+        if columns := json_syntax.alike_columns(texts):
+            yield _named(file, Block(columns, np.array(lines), []))
+            continue
+        objects, kept, faulty = list[Fields](), list[int](), []
         for group in (slice(start, start + _GROUP) for start in range(0, len(texts), _GROUP)):
             if sound := json_syntax.sound_objects(texts[group]):
                 objects += sound
@@ -48,35 +50,32 @@ def json_blocks(file: Input) -> Iterator[Block]:
             for line, text in zip(lines[group], texts[group], strict=True):
                 if text := text.strip(b" \t\x1a\x1e").removeprefix(codecs.BOM_UTF8):
                     if fault := undecodable(file, text) or json_syntax.fault_of(text.decode()):
-                        unreadable.append((line, text, fault))
+                        faulty.append((line, text, fault))
                     else:
                         objects.append(json_syntax.fields_of(text.decode()))
                         kept.append(line)
-        yield from _as_blocks(file, objects, np.array(kept, np.int64), unreadable)
+        limits.check_columns(width := len(json_syntax.keys_of(objects)), file.part.place())
+        for start in range(0, len(objects) or 1, rows := limits.BLOCK_CELLS // (width or 1)):
+            some, own = objects[start : start + rows], np.array(kept[start : start + rows], int)
+            columns = {key: json_syntax.column_of(some, key) for key in json_syntax.keys_of(some)}
+            yield _named(file, Block(columns, own, [] if start else faulty))
 
 
-def _as_blocks(
-    file: Input, objects: list[Fields], lines: Ints, faulty: list[Any]
-) -> Iterator[Block]:
-    spelled = json_syntax.keys_of(objects)
-    if len(spelled) * len(objects) > limits.BLOCK_CELLS and (half := len(objects) // 2):
-        yield from _as_blocks(file, objects[:half], lines[:half], faulty)
-        yield from _as_blocks(file, objects[half:], lines[half:], [])
-        return
-    names = {key: clean_name(key).replace("\0", "\\0") or "column" for key in spelled}
-    keys = {name_key(name): name for name in reversed(names.values())}
-    limits.check_columns(len(keys), file.part.place())
-    if len(keys) < len(names) or any(key.startswith("_sureflow_") for key in keys):
-        for line, fields in zip(lines.tolist(), objects, strict=True):
-            check_distinct(file, [names[key] for key in fields], line)
-    columns: dict[str, pa.Array] = {}
-    for key in spelled:
-        name, texts = keys[name_key(names[key])], json_syntax.column_of(objects, key)
+def _named(file: Input, block: Block) -> Block:
+    """Name the columns, and join those whose keys differ only in case or in outer spaces."""
+    columns, names = dict[str, pa.Array](), dict[str, str]()
+    for key, texts in block.columns.items():
+        own = clean_name(key).replace("\0", "\\0") or "column"
         if file.options.nulls:
             is_null = pc.is_in(plain_texts(texts), pa.array(file.options.nulls))
             texts = only(texts, pc.invert(pc.and_(is_null, pc.starts_with(texts, '"'))))
-        columns[name] = pc.coalesce(columns[name], texts) if name in columns else texts
-    yield Block(columns, lines, faulty)
+        if (name := names.setdefault(name_key(own), own)) in columns:
+            if (both := np.asarray(pc.and_(texts.is_valid(), columns[name].is_valid()))).any():
+                check_distinct(file, [name, own], int(block.lines[both][0]))
+            texts = pc.coalesce(columns[name], texts)
+        columns[name] = texts
+    check_distinct(file, [*columns], None)
+    return block._replace(columns=columns)
 
 
 def _has_a_record_a_line(file: Input, head: bytes) -> bool:

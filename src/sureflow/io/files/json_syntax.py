@@ -9,6 +9,8 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -78,23 +80,42 @@ def dump(value: Any) -> str:
     return _ENCODER.encode(value).decode()
 
 
-def sound_objects(texts: Sequence[bytes]) -> list[Fields] | None:
+def sound_objects(texts: Sequence[bytes], keys: tuple[str, ...] = ()) -> list[Any] | None:
     """Return the fields of each text, if it is quick to see that `parse` would take them all."""
     joined = b"".join(texts)
-    is_nested = b"[" in joined or joined.count(b"{") > len(texts)
+    is_nested = b"[" in joined or _count(joined, "{") > len(texts)
     if is_nested and max(text.count(b"{") + text.count(b"[") for text in texts) > limits.NESTING:
         return None
     with suppress(ValueError):
-        objects = whole = list(map(_OBJECT.decode, texts))
+        objects = whole = list(map((_decoder(keys) if keys else _OBJECT).decode, texts))
         if is_nested or b"\\" in joined or not joined.isascii():
             whole = list(map(msgspec.json.decode, texts))
         # Of a repeated key only the last is kept, so a colon goes missing.
-        colons = joined.count(b":")
-        if colons == sum(map(len, objects)):
+        if (colons := _count(joined, ":")) == len(keys) * len(texts):
             return objects
-        if msgspec.json.encode(whole).count(b":") == colons and b"\\u003" not in joined:
+        if _count(msgspec.json.encode(whole), ":") == colons and b"\\u003" not in joined:
             return objects
     return None
+
+
+def alike_columns(texts: Sequence[bytes]) -> dict[str, pa.Array] | None:
+    """Return the columns, if the records are sound and all have the same keys. That is quickest."""
+    keys = tuple(key for first in sound_objects(texts[:1]) or () for key in first)
+    if not (0 < len(keys) <= limits.STRUCT_FIELDS and (records := sound_objects(texts, keys))):
+        return None
+    return {key: json_array([*map(attrgetter(f"f{n}"), records)]) for n, key in enumerate(keys)}
+
+
+@lru_cache(8)
+def _decoder(keys: tuple[str, ...]) -> msgspec.json.Decoder[Any]:
+    names = {f"f{number}": key for number, key in enumerate(keys)}
+    fields = [(name, msgspec.Raw) for name in names]
+    record = msgspec.defstruct("Record", fields, rename=names, forbid_unknown_fields=True, gc=False)
+    return msgspec.json.Decoder(record)
+
+
+def _count(data: bytes, character: str) -> int:
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
 
 
 def fields_of(text: str) -> Fields:
@@ -121,11 +142,13 @@ def column_of(objects: Sequence[Fields], key: str) -> pa.Array:
 def json_array(values: Sequence[msgspec.Raw | None]) -> pa.Array:
     """Return the values' texts, with NULL for `null`."""
     data = _ENCODER.encode_lines(values)
-    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1
+    buffer = np.frombuffer(data, np.uint8)
+    ends = np.flatnonzero(buffer == ord("\n"))
     if len(ends) > len(values):  # a list or an object spans lines
         return json_array([v and msgspec.Raw(bytes(v).replace(b"\n", b" ")) for v in values])
-    buffers = [None, pa.py_buffer(np.append(0, ends).astype(np.int32)), pa.py_buffer(data)]
+    buffers = [None, pa.py_buffer(np.append(0, ends + 1).astype(np.int32)), pa.py_buffer(data)]
     texts = pc.ascii_rtrim(pa.Array.from_buffers(pa.string(), len(values), buffers), "\n")
-    if b"-0\n" in data:
+    if (buffer[ends - 2] == ord("-")).any():
         texts = pc.if_else(pc.equal(texts, "-0"), "0", texts)
-    return only(texts, pc.not_equal(texts, "null")) if b"null\n" in data else texts
+    is_null = buffer[ends - 1] == ord("l")  # no other value ends in that letter
+    return only(texts, pa.array(~is_null)) if is_null.any() else texts

@@ -132,10 +132,25 @@ class NumberRange:
         return t.Decimal(18 if size <= 16 and self.places else t.MAX_PRECISION, self.places)
 
 
+def plainly_written(values: pa.Array, type_: t.Type, spelling: str) -> pa.Array | None:
+    """Return the numbers, if all are written just as Arrow reads them exactly."""
+    if (
+        isinstance(type_, t.Decimal)
+        and type_.scale < type_.precision
+        and spelling in (PLAIN, POINT)
+    ):
+        fraction = rf"(?:\.\d{{1,{type_.scale}}})?" if type_.scale else ""
+        plain = rf"-?\d{{1,{type_.precision - type_.scale}}}{fraction}"
+        is_plain = matches(values, plain).true_count + values.null_count == len(values)
+    else:
+        is_plain = type_ == t.INT64 and are_small_integers(values)
+    return values.cast(arrow_type(type_)) if is_plain else None
+
+
 def read_numbers(values: pa.Array, type_: t.Number, spelling: str) -> pa.Array:
     """NULL for a value that the type can't hold unchanged."""
-    if type_ == t.INT64 and are_small_integers(values):
-        return values.cast(pa.int64())
+    if (read := plainly_written(values, type_, spelling)) is not None:
+        return read
     plain = plain_numbers(values, spelling)
     if isinstance(type_, t.Float):
         return _floats(plain, type_)

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from sureflow.io.files.cells import Mask
 from sureflow.io.files.datetimes import read_moments
-from sureflow.io.files.numbers import are_small_integers, matches, only, read_numbers
+from sureflow.io.files.numbers import matches, only, plainly_written, read_numbers
 from sureflow.plan import types as t
 
 TRUTHS = {"true": "false", "yes": "no", "wahr": "falsch", "vrai": "faux", "verdadero": "falso"}
@@ -39,8 +39,8 @@ def read_scalars(
     texts: pa.Array, type_: Scalar, spelling: str, nulls: Sequence[str] | None
 ) -> tuple[pa.Array, Mask]:
     """The values in their storage type, and which of them it can't hold unchanged."""
-    if type_ == t.INT64 and not nulls and are_small_integers(texts):
-        return texts.cast(pa.int64()), np.zeros(len(texts), bool)
+    if not nulls and (plain := plainly_written(texts, type_, spelling)) is not None:
+        return plain, np.zeros(len(texts), bool)
     encoded = texts.dictionary_encode()
     distinct = trimmed(encoded.dictionary, nulls)
     read = _read(distinct, type_, spelling)
