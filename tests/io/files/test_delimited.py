@@ -32,6 +32,7 @@ CLEAN = "id,name\n1,Zoë\n2,Bob\n"
         (",id,name\n,1,Zoë\n,2,Bob\n", None),
         (" id ,name \n1,Zoë\n2,Bob\n", None),
         ('id, name\n1, "Zoë"\n2, Bob\n', "a space follows each delimiter"),
+        ('id, "name"\n1,Zoë\n2,Bob\n', None),
         ('"id","name"\n"1","Zoë"\n"2","Bob"', None),
     ],
 )

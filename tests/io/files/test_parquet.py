@@ -6,9 +6,10 @@ from decimal import Decimal as D
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyarrow.parquet import encryption
 
 import sureflow as sf
-from sureflow.errors import SchemaError
+from sureflow.errors import SchemaError, StoreError
 from sureflow.io.stores.parquet.spark_times import whole_int96
 from tests.support.files import read_files
 
@@ -99,3 +100,18 @@ def test_int96_that_overflowed_in_spark(tmp_path):
     coarse = read(86_400_000_000, nanos // 1000).view(pa.timestamp("us"))
     fine = read(86_400_000_000_000, nanos).view(pa.timestamp("ns"))
     assert whole_int96(coarse, fine, "v", tmp_path).view(pa.int64()).to_pylist() == [meant, None, 0]
+
+
+def test_encrypted_columns_under_a_plain_footer_are_refused(tmp_path):
+    class Keys(encryption.KmsClient):
+        def wrap_key(self, key_bytes, master_key_identifier):
+            return key_bytes.hex()
+
+    settings = encryption.EncryptionConfiguration(
+        "f", column_keys={"c": ["a"]}, plaintext_footer=True
+    )
+    factory = encryption.CryptoFactory(lambda _: Keys())
+    properties = factory.file_encryption_properties(encryption.KmsConnectionConfig(), settings)
+    pq.write_table(pa.table({"a": [1]}), tmp_path / "f.parquet", encryption_properties=properties)
+    with pytest.raises(StoreError, match="encrypted columns"):
+        read_files(tmp_path, "f.parquet")

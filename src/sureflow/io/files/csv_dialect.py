@@ -64,7 +64,8 @@ def _cells(text: str, dialect: Dialect) -> list[str]:
         escapechar=dialect.escape or None,
         quoting=csv.QUOTE_MINIMAL if dialect.quote else csv.QUOTE_NONE,
     )
-    return next(rows, [])[: limits.COLUMNS + 1]
+    cells = next(rows, [])[: limits.COLUMNS + 1]
+    return [re.sub(r'^( +)"(.*)" *$', r"\1\2", cell) for cell in cells] if ' "' in text else cells
 
 
 def _is_wrapped(cell: str) -> bool:

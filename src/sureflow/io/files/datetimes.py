@@ -1,13 +1,12 @@
 """Dates and times as people write them. Nothing here depends on the machine's locale or zone.
 
-Patterns find the parts of a value, and DuckDB reads them. Given the value itself, its `strptime`
-would take `1/2/24` for the year 24 and `epoch` for a date.
+Patterns find the parts of a value, and Arrow reads them. Given the value itself, the `strptime` of
+Arrow or DuckDB would take `1/2/24` for the year 24, and DuckDB's with %z moves 30 February.
 """
 
 import re
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -23,11 +22,17 @@ ISO, DAY_FIRST, MONTH_FIRST = "iso", "day first", "month first"
 """The spellings that are detected. Any other is the user's `date_format`."""
 
 _DAY = 86_400_000_000
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_NUMBERS = {
+    spelled: str(number)
+    for number, name in enumerate(_MONTHS.split(), 1)
+    for spelled in (name, name[:3], str(number), f"{number:02}")
+} | {"sept": "9"}
 _D, _M, _NAME = r"(?P<d>\d\d?)", r"(?P<m>\d\d?)", r"(?P<m>[A-Za-z]{3,9})\.?"
 _YEAR, _ANY_YEAR = r"(?P<y>\d{4})", r"(?P<y>\d{4}|\d\d)"
 _HALF, _OFFSET = r"(?P<p>[AaPp][Mm])", r"(?P<z>[Zz]|UTC|GMT|[-+](?:[01]\d|2[0-3])(?::?[0-5]\d)?)"
 _FRACTION, _THIN = r"(?P<f>\d{1,6})0*", "\N{NARROW NO-BREAK SPACE}"
-_CLOCK = rf"(?P<h>\d\d?):(?P<i>\d\d)(?::(?P<s>\d\d)(?:[.,]{_FRACTION})?)?(?:[ {_THIN}]?{_HALF})?"
+_CLOCK = rf"(?P<h>\d\d?):(?P<i>\d\d)(?::(?P<s>[0-5]\d)(?:[.,]{_FRACTION})?)?(?:[ {_THIN}]?{_HALF})?"
 _ANY_TIME = rf"(?:(?:[Tt]|,? +){_CLOCK}(?: ?{_OFFSET})?)?"
 _ISO_DATE = rf"{_YEAR}-(?P<m>\d\d)-(?P<d>\d\d)"
 _WEEKDAY = "(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?"
@@ -53,7 +58,7 @@ _DIRECTIVES = {
     "H": r"(?P<h>\d\d?)",
     "I": r"(?P<h>\d\d?)",
     "M": r"(?P<i>\d\d)",
-    "S": r"(?P<s>\d\d)",
+    "S": r"(?P<s>[0-5]\d)",
     "f": _FRACTION,
     "p": _HALF,
     "z": _OFFSET,
@@ -67,17 +72,6 @@ _STRICT: tuple[tuple[str, t.Type], ...] = (
     (_STRICT_STAMP, t.TIMESTAMP),
     (r"[1-8]" + _STRICT_STAMP.removeprefix("[1-9]") + r"(?:Z|[-+]\d\d(?::\d\d)?)", t.TIMESTAMPTZ),
 )
-_FORMATS = [f"%Y {m} %d {h} %M %S %f" for h in ("%H", "%I %p") for m in ("%m", "%b", "%B")]
-# The offset is read apart: with %z in its format, DuckDB takes 30 February for a day in March.
-_READ_PARTS = f"""
-    SELECT epoch_us(try_strptime(concat_ws(' ',
-            CASE len(y) WHEN 0 THEN '1970' WHEN 4 THEN y ELSE if(y < '69', '20', '19') || y END,
-            CASE lower(m) WHEN '' THEN '1' WHEN 'sept' THEN '9' ELSE m END, if(d = '', '1', d),
-            lpad(h, 2, '0'), nullif(p, ''), lpad(i, 2, '0'), lpad(s, 2, '0'), rpad(f, 6, '0')
-        ), {_FORMATS})) + if(z[1] IN ('+', '-'), epoch_us(strptime('1970' || z, '%Y%z')), 0),
-        CASE WHEN y = '' THEN 4 WHEN h = '' THEN (z = '')::int WHEN z = '' THEN 2 ELSE 3 END,
-        len(y) = 2
-    FROM parts"""
 _KINDS = (None, t.DATE, t.TIMESTAMP, t.TIMESTAMPTZ, t.TIME)
 _FIRST, _LAST = (np.datetime64(day, "us").astype(np.int64) for day in ("0001", "10000"))
 
@@ -176,17 +170,31 @@ def _read_strict(values: pa.Array, rows: Ints, found: Moments) -> Ints:
 
 
 def _read_parts(groups: pa.StructArray, rows: Ints, found: Moments) -> None:
-    parts = dict(zip(groups.type.names, groups.flatten(), strict=True))
-    table = pa.table({name: parts.get(name, pa.repeat("", len(rows))) for name in "ymdhisfpz"})
-    with _connection().cursor() as cursor:
-        read = cursor.from_arrow(table).query("parts", _READ_PARTS).fetchnumpy()
-    micros, kinds, found.short_years[rows] = (np.ma.filled(v, _LAST) for v in read.values())
-    valid = (micros >= _FIRST) & (micros < _LAST)
+    texts = dict(zip(groups.type.names, groups.flatten(), strict=True))
+    defaults = {"y": "1970", "m": "1", "d": "1"}
+    y, m, d, h, i, s, f, p, z = (
+        texts[name] if name in texts else pa.repeat(defaults.get(name, ""), len(rows))
+        for name in "ymdhisfpz"
+    )
+    has_time, has_half, has_zone = (np.asarray(pc.not_equal(part, "")) for part in (h, p, z))
+    found.short_years[rows] = short = np.asarray(pc.binary_length(y)) == 2
+    century = pc.if_else(short, pc.if_else(pc.less(y, "69"), "20", "19"), "")
+    month = pc.index_in(pc.ascii_lower(m), pa.array(list(_MONTH_NUMBERS)))
+    y, m = (
+        pc.binary_join_element_wise(century, y, ""),
+        pa.array(_MONTH_NUMBERS.values()).take(month),
+    )
+    h, i, s = (pc.ascii_lpad(part, 2, "0") for part in (h, i, s))
+    text = pc.binary_join_element_wise(y, m, d, h, i, s, " ")
+    # %I without %p is the morning. The names of months and halves would depend on the locale.
+    formats = ("%Y %m %d %I %M %S", "%Y %m %d %H %M %S")
+    read = pc.if_else(has_half, *(pc.strptime(text, each, "us", True) for each in formats))
+    zone = np.asarray(pc.ascii_rpad(pc.replace_substring_regex(z, r"\D", ""), 4, "0").cast("int64"))
+    minutes = (zone // 100 * 60 + zone % 100) * np.where(pc.starts_with(z, "-"), 1, -1)
+    minutes += 720 * np.asarray(pc.starts_with(p, "p", ignore_case=True))
+    micros = np.asarray(read.cast("int64").fill_null(0)) + minutes * 60_000_000
+    micros += np.asarray(pc.ascii_rpad(f, 6, "0").cast("int64"))
+    valid = np.asarray(pc.equal(pc.day(read), d.cast("int64")).fill_null(False))
+    valid = valid & (micros >= _FIRST) & (micros < _LAST) & (has_time | ~has_zone)
+    kinds = 1 + has_time + has_zone if "y" in texts else _KINDS.index(t.TIME)
     found.micros[rows], found.kinds[rows] = micros * valid, kinds * valid
-
-
-@cache
-def _connection() -> Any:
-    import duckdb
-
-    return duckdb.connect(config={"threads": 1})

@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import itertools
+import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -31,6 +32,7 @@ from sureflow.plan.types import Date, Decimal, Field, Integer, Schema, String, T
 FolderColumns = Callable[[Sequence[Path], Collection[str]], Sequence[tuple[Field, pa.Array]]]
 """Takes files and their columns, and gives the columns that folders add, with a value per file."""
 
+_SIGNATURE_BYTES = 28
 _BYTES_OF_A_LENGTH = 4
 """The least that a text value takes, unless it is stored as a dictionary."""
 
@@ -87,6 +89,7 @@ class _File:
         with parquet_errors(path):
             stamp = _stamp(path)
             with pq.ParquetFile(path) as file:
+                _refuse_encrypted(path, file.metadata)
                 groups = map(file.metadata.row_group, range(file.num_row_groups))
                 arrow, sizes = file.schema_arrow, tuple(group.num_rows for group in groups)
                 legacy = legacy_columns(file)
@@ -276,6 +279,14 @@ def _content_digest(file: _File) -> str:
     """The values that its folders give are a part of its content."""
     values = sorted((name, str(value)) for name, value in file.constants.items())
     return digest(file_digest(file.path), values)
+
+
+def _refuse_encrypted(path: Path, metadata: pq.FileMetaData) -> None:
+    """Only a file with encrypted columns signs its footer. Arrow would abort on such a column."""
+    with path.open("rb") as file:
+        file.seek(-8, os.SEEK_END)
+        if int.from_bytes(file.read(4), "little") == metadata.serialized_size + _SIGNATURE_BYTES:
+            raise OSError("it has encrypted columns")
 
 
 def _stamp(path: Path) -> tuple[int, int]:
