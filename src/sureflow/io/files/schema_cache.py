@@ -4,13 +4,12 @@ import base64
 import hashlib
 import json
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
-import msgspec
 import pyarrow as pa
 
-from sureflow.errors import Diagnostic
+from sureflow.errors import Diagnostic, Place
 from sureflow.io.fs.atomic_files import write_json
 from sureflow.plan.arrow import arrow_schema, plan_schema
 from sureflow.plan.types import Schema
@@ -32,11 +31,12 @@ class Survey:
 
 def store_survey(path: Path, key: str, survey: Survey) -> None:
     schema = base64.b64encode(arrow_schema(survey.schema).serialize()).decode()
+    warnings = [astuple(warning) for warning in survey.warnings]
     body = [
         schema,
         survey.spellings,
         survey.notes,
-        list(map(asdict, survey.warnings)),
+        warnings,
         survey.digest,
     ]
     with suppress(OSError):
@@ -58,7 +58,7 @@ def load_survey(path: Path, key: str, declared: Schema) -> Survey | None:
     # Arrow does not tell every type apart: an int128 comes back as a decimal.
     types = {field.name: field.type for field in declared}
     fields = tuple(replace(field, type=types.get(field.name, field.type)) for field in schema)
-    warnings = msgspec.convert(warnings, list[Diagnostic])
+    warnings = [Diagnostic(code, text, Place(*at[:2]), *rest) for code, text, at, *rest in warnings]
     return Survey(Schema(fields), spellings, notes, warnings, digest)
 
 
