@@ -275,3 +275,165 @@ def test_rows_are_removed_in_the_load_that_adds_a_column(tmp_path, url, keys, ro
     load("mode: append" if "replace" in keys else keys, "k / 1 / 2")
     load(keys, "k,more / 2,x")
     assert len(read_table(url, tmp_path)[1]) == rows
+
+
+def codes(done):
+    return [warning["code"] for warning in done.json["warnings"] if warning["code"] > "SF6"]
+
+
+def replay_first_run(folder, expect=0):
+    first = min((folder.path / ".sureflow" / "runs").iterdir()).name
+    return folder.sureflow("retry", "--dead-letters", "--run", first, expect=expect)
+
+
+@pytest.mark.parametrize(
+    "where",
+    ["where: n > 0", "join: {c: {from: c.csv, on: c.id = n}}, where: c.id > 0"],
+)
+def test_a_delete_needs_no_column_that_where_reads(folder, where):
+    text = CHANGES % f", {where}, columns: [k, n], ensures: [n is not null], on_unproved: check"
+    folder.project(text, a="k,n,op / 1,1,U / 2,1,U", c="id / 0 / 1").run()
+    done = folder.csv("a", "k,n,op / 1,,D / 2,0,D / 3,,U").run()
+    assert folder.rows("t", "k") == [(2,)]
+    assert "join" in where or done.rule("n is not null")["evidence"] == "proved"
+
+
+def test_a_full_refresh_does_not_bring_a_deleted_row_back(folder):
+    text = "sources: {a: {from: 'a*.csv', cursor: at}}\n" + (CHANGES % "").replace("a.csv", "a")
+    folder.project(text, a="k,at,op / 1,1,U / 2,1,U").run()
+    folder.csv("a2", "k,at,op / 1,2,D").run()
+    assert "both writes and deletes" in folder.run("--full-refresh", expect=7).err
+    assert folder.rows("t", "k") == [(2,)]
+
+
+@pytest.mark.parametrize(
+    ("stored", "deleted", "late"),
+    [("1.5", "5.5", "2"), ("2026-01-01 00:00:00", "2026-01-05 10:00:00", "2026-01-02")],
+)
+def test_a_delete_outlasts_a_night_whose_times_have_another_type(folder, stored, deleted, late):
+    text = CHANGES % ", latest_by: at"
+    folder.project(text, a=f"k,at,op / 1,{deleted},D / 2,{stored},U").run()
+    folder.csv("a", f"k,at,op / 1,{late},U / 2,{late},X").run()
+    assert folder.rows("t", "k, op") == [(2, "X")]
+
+
+def test_deletes_whose_times_no_longer_compare_are_forgotten_with_a_warning(folder):
+    folder.project(CHANGES % ", latest_by: at", a="k,at,op / 1,5,D / 2,1,U").run()
+    folder.sql("ALTER TABLE t ALTER \"at\" TYPE date USING DATE '2026-01-01'")
+    assert codes(folder.csv("a", "k,at,op / 1,2026-01-02,U").run()) == ["SF620"]
+    assert codes(folder.run()) == []
+
+
+def test_another_flow_does_not_bring_a_deleted_row_back(folder):
+    folder.project(CHANGES % ", latest_by: at", a="k,at,op / 1,5,D / 2,1,U").run()
+    other = (FLOW % "mode: upsert, latest_by: at").replace("{t:", "{other:")
+    folder.project(other, a="k,at,op / 1,3,U / 3,3,U").run()
+    assert folder.rows("t", "k") == [(2,), (3,)]
+
+
+def test_deletes_match_keys_as_the_table_does(folder):
+    folder.sql('CREATE TABLE t (k text COLLATE nocase, "at" bigint, op text)')
+    for lines in ("a,1,U / b,1,U", "A,5,D", "a,3,U"):
+        folder.project(CHANGES % ", latest_by: at", a=f"k,at,op / {lines}").run()
+    assert folder.rows("t", "k") == [("b",)]
+    assert "both writes" in folder.csv("a", "k,at,op / c,1,U / C,2,D").run(expect=7).err
+
+
+def test_a_history_matches_keys_as_the_table_does(folder):
+    times = '"at" bigint, valid_from bigint, valid_to bigint'
+    folder.sql(f"CREATE TABLE t (k text COLLATE nocase, v text, {times})")
+    for lines in ("a,1,x / b,1,x", "A,5,y / B,2,D / C,9,D", "a,3,z / a,4,z / c,1,x"):
+        folder.project(HISTORY % ", delete_when: v = 'D'", a=f"k,at,v / {lines}").run()
+    assert folder.rows("t", "lower(k), valid_from, valid_to") == [
+        ("a", 1, 3),
+        ("a", 3, 5),
+        ("a", 5, None),
+        ("b", 1, 2),
+        ("c", 1, 9),
+    ]
+    folder.sql("INSERT INTO t VALUES ('a', 'x', 7, 7, NULL)")
+    folder.csv("a", "k,at,v / d,1,x").run(expect=7)
+
+
+def test_keys_that_an_unknown_collation_may_take_for_one_are_a_warning(folder):
+    folder.sql("CREATE TABLE t (k text COLLATE noaccent, op text)")
+    folder.project(CHANGES % "", a="k,op / é,U / b,U").run()
+    assert codes(folder.csv("a", "k,op / b,D / c,U").run()) == []
+    assert codes(folder.csv("a", "k,op / e,D").run()) == ["SF621"]
+
+
+@pytest.mark.parametrize(
+    ("flow", "later"),
+    [
+        (CHANGES, "1,D"),
+        (MIRROR, "2,U"),
+        (FLOW % "mode: history, delete_when: op = 'D'%s", "1,D"),
+    ],
+)
+def test_a_replay_that_may_undo_a_later_delete_is_a_warning(folder, flow, later):
+    text = flow % ", on_error: dead_letter, requires: [k > %d]"
+    folder.project(text % 1, a="k,op / 0,U / 1,U / 2,U").run()
+    folder.project(text % 0, a=f"k,op / {later}").run()
+    assert codes(replay_first_run(folder)) == ["SF620"]
+
+
+@pytest.mark.parametrize(("first", "code"), [(1, 8), (2, 0)])
+def test_dead_letters_are_not_replayed_into_a_part_that_was_replaced_since(folder, first, code):
+    text = """
+    params: {first: 1, last: 1}
+    flows:
+      t:
+        from: a.csv
+        to: w.t
+        where: d between $first and $last
+        replace_where: d between $first and $last
+        on_error: dead_letter
+        requires: [k > %d]
+    """
+    folder.project(text % 1, a="k,d / 1,1 / 2,1 / 3,2").run()
+    folder.project(text % 0).run("--param", f"first={first}", "--param", "last=2")
+    replay_first_run(folder, expect=code)
+    assert folder.rows("t") == [(1, 1), (2, 1), (3, 2)]
+
+
+def test_items_that_a_rewritten_record_no_longer_has_are_a_warning(folder):
+    parent = "w.t: {key: [k], columns: [k]}"
+    child = "w.items: {key: [k, x], unnest: xs as x, columns: [k, x]}"
+    folder.project(f"flows: {{t: {{from: a.jsonl, mode: upsert, to: {{{parent}, {child}}}}}}}")
+    for k, xs, expected in [(1, [1, 2], []), (2, [1], []), (1, [1], ["SF618"])]:
+        assert codes(folder.write("a.jsonl", f'{{"k": {k}, "xs": {xs}}}').run()) == expected
+
+
+def test_a_backfill_warns_of_a_table_that_keeps_only_its_last_run(folder):
+    text = """
+    params: {d: 1}
+    flows:
+      t: {from: a.csv, to: w.t, where: d = $d}
+      by_path: {from: $d.csv, to: w.by_path}
+      kept: {from: a.csv, to: w.kept, where: d = $d, replace_where: d = $d}
+      total: {sql: select count(*) as n from kept, to: w.total}
+    """
+    folder.project(text, **dict.fromkeys("a123", "d / 1 / 2 / 3"))
+    warnings = folder.sureflow("backfill d 1 3").json["warnings"]
+    assert sorted(each["message"].split("`")[1] for each in warnings) == ["by_path", "t"]
+    folder.sureflow("backfill d 2 3", "--fail-on", "warning", expect=7)
+
+
+def test_a_view_cannot_delete(folder):
+    text = "flows: {v: {from: a.csv, delete_when: op = 'D'}, t: {from: v, to: w.t}}"
+    assert "SF344" in folder.project(text, a="k,op / 1,D").run(expect=3).err
+
+
+def test_a_history_of_daily_exports_ends_a_missing_row_on_its_day(folder):
+    flow = FLOW % "mode: history, latest_by: $day, delete_missing: true"
+    folder.project("params: {day: 2026-01-01}\n" + flow.replace("a.csv", "$day.csv"))
+    for day, lines in enumerate(["1,a / 2,a", "1,a", "1,a / 2,a / 3,a", "1,a / 3,b"], 1):
+        folder.csv(f"2026-01-0{day}", f"k,v / {lines}")
+    columns = "k, day(valid_from), day(valid_to), v"
+    others = [(2, 1, 2, "a"), (2, 3, 4, "a"), (3, 3, 4, "a"), (3, 4, None, "b")]
+    for again in ((), ("--restart",)):
+        folder.sureflow("backfill day 2026-01-01 2026-01-04", *again)
+        assert folder.rows("t", columns) == [(1, 1, None, "a"), *others]
+    folder.csv("2026-01-02", "k,v / 2,a").run("--param", "day=2026-01-02")
+    ones = [(1, 1, 2, "a"), (1, 3, None, "a")]
+    assert folder.rows("t", columns) == [*ones, (2, 1, 3, "a"), *others[1:]]

@@ -3,11 +3,13 @@
 import json
 import os
 import shutil
+from datetime import datetime
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from sureflow.run import runner
 from tests.support.stores import project
 
 BY_CURSOR = """
@@ -289,3 +291,26 @@ def test_a_history_takes_tracked_files_through_a_view_and_a_lookup(folder):
     deliver(folder, b="1,2").run()
     assert codes(folder.run("--full-refresh", "--audit")) == []
     assert folder.rows("t", '"at", valid_to IS NULL') == [(1, False), (2, True)]
+
+
+def test_a_record_that_a_lookup_kept_out_is_missing_once_it_is_let_in(folder):
+    flow = "mode: append, key: [k], join: {c: {from: c.csv, on: c.id = k}}, where: c.is_known"
+    folder.csv("in/a", "k,at / 1,1 / 2,2")
+    folder.project(BY_CURSOR % ("", flow), c="id,is_known / 1,false / 2,true").run()
+    assert "SF614" not in folder.run().err
+    assert "SF614" in folder.csv("c", "id,is_known / 1,true / 2,true").run().err
+    folder.run("--reconcile")
+    assert folder.rows("t", "k") == [(1,), (2,)]
+
+
+@pytest.mark.parametrize("source", [BY_FILES, BY_CURSOR % ("", "%s")])
+def test_a_record_that_the_clock_kept_out_is_missing_once_it_is_let_in(folder, monkeypatch, source):
+    class Future(datetime):
+        @classmethod
+        def now(cls, tz):
+            return datetime(3000, 1, 1, tzinfo=tz)
+
+    folder.csv("in/a", "k,at / 1,2020-01-01 / 2,2999-01-01")
+    folder.project(source % "mode: append, where: at < current_date").run()
+    monkeypatch.setattr(runner, "datetime", Future)
+    assert "SF614" in folder.run().err

@@ -2,9 +2,9 @@
 
 from sureflow.plan.expressions import Cast, Column, Expr, columns_in
 from sureflow.plan.fingerprint import digest, rule_fingerprint
-from sureflow.plan.relations import Alias, Plan, Project, Scan, Unnest
+from sureflow.plan.relations import Alias, Apply, Filter, Join, Plan, Project, Scan, Unnest
 from sureflow.plan.rules import Condition
-from sureflow.plan.traversal import bottom_up
+from sureflow.plan.traversal import bottom_up, inputs
 from sureflow.semantics.properties import changes_by_itself, is_timeless
 
 
@@ -44,10 +44,34 @@ def clocked_columns(plan: Plan) -> set[int]:
     """The positions of the columns that read the clock or a random number."""
     clocked: set[Column] = set()
     for node in bottom_up(plan):
-        items: list[tuple[Column, Expr]] = [*node.items] if isinstance(node, Project) else []
-        if isinstance(node, Alias):
-            items += zip(node.columns, node.source.columns, strict=True)
-        for column, expr in items:
-            if changes_by_itself(expr) or not clocked.isdisjoint(columns_in(expr)):
-                clocked.add(column)
+        clocked |= _computed_from(node, clocked)
     return {index for index, column in enumerate(plan.columns) if column in clocked}
+
+
+def may_admit_later(plan: Plan) -> bool:
+    """Whether the clock or a lookup decides which records the plan leaves out."""
+    steps = [plan]
+    while below := inputs(steps[-1]):
+        steps.append(below[0])
+    changing: set[Column] = set()
+    for step in reversed(steps):
+        match step:
+            case Filter(rejects=None) if _may_change(step.condition, changing):
+                return True
+            case Join() if step.kind != "left":
+                return True
+            case Join() | Apply():
+                changing |= set(step.columns) - set(inputs(step)[0].columns)
+        changing |= _computed_from(step, changing)
+    return False
+
+
+def _computed_from(node: Plan, changing: set[Column]) -> set[Column]:
+    items: list[tuple[Column, Expr]] = [*node.items] if isinstance(node, Project) else []
+    if isinstance(node, Alias):
+        items += zip(node.columns, node.source.columns, strict=True)
+    return {column for column, expr in items if _may_change(expr, changing)}
+
+
+def _may_change(expr: Expr, changing: set[Column]) -> bool:
+    return changes_by_itself(expr) or not changing.isdisjoint(columns_in(expr))

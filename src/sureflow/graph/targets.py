@@ -35,6 +35,26 @@ class TargetMapping:
         return self.table.schema.names[self.output.schema.names.index(column)]
 
     @cached_property
+    def key_marks(self) -> Schema:
+        """The key's columns that a query can compare as the table does."""
+        key = self.table.schema.select(self.table.key)
+        return Schema(
+            tuple(f for f in key if all(m.unknown != "equality" for m in t.marks_in(f.type)))
+        )
+
+    @property
+    def order(self) -> Field | None:
+        """The table's `latest_by` column, in the type in which it is compared.
+
+        That is the table's, since a file's may differ each night. But text sorts differently.
+        """
+        if (name := self.output.latest_by) is None:
+            return None
+        stored, own = self.table.schema[self.stored_name(name)], self.output.schema[name].type
+        is_text = STRING in (stored.type, own) and not isinstance(own, Null)
+        return Field(stored.name, own if is_text else stored.type)
+
+    @cached_property
     def deletes(self) -> Plan | None:
         """The output's `deletes`, with the table's names and types."""
         if (plan := self.output.deletes) is None or not self.converts:

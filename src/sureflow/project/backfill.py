@@ -1,13 +1,15 @@
 """One run for each value of a parameter. The state folder remembers which have passed."""
 
 import datetime as dt
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from sureflow.errors import UsageError
+from sureflow.errors import Diagnostic, UsageError
+from sureflow.graph.model import Graph, views_of
 from sureflow.io.fs.atomic_files import file_digest, file_errors, read_json, take_lock, write_json
-from sureflow.plan.fingerprint import digest
+from sureflow.plan.fingerprint import digest, fingerprint
+from sureflow.plan.traversal import inline
 from sureflow.project.commands import Commands, Finished
 from sureflow.project.loading import Selection
 from sureflow.project.values import parameter_values
@@ -29,6 +31,9 @@ class Backfill:
     skipped: list[str] = field(default_factory=list)
     """The values that an earlier call has loaded."""
     runs: list[dict[str, Any]] = field(default_factory=list)
+    warnings: dict[str, Diagnostic] = field(default_factory=dict)
+    """By flow, the warning that each of its runs erases the one before."""
+    _first_inputs: dict[str, str] = field(default_factory=dict)
 
     def run(self) -> Generator[Finished, None, None]:
         """Yield each run. It ends after the first that fails."""
@@ -60,17 +65,40 @@ class Backfill:
     def to_json(self) -> dict[str, Any]:
         last = self.runs[-1] if self.runs else {"status": "passed", "exit_code": 0}
         verdict = {"status": last["status"], "exit_code": last["exit_code"]}
-        return {**verdict, "param": self.param, "skipped": self.skipped, "runs": self.runs}
+        runs = {"param": self.param, "skipped": self.skipped, "runs": self.runs}
+        return {**verdict, **runs, "warnings": [each.to_json() for each in self.warnings.values()]}
 
     def _run_one(self, value: str) -> Finished:
         self.commands.progress.phase(f"backfill {self.param}={value}")
         selection = replace(self.selection, params={**self.selection.params, self.param: value})
         finished = self.commands.start("run", selection, self.options)
         report = finished.report
+        report.warnings += self._erasing(finished.checked.graph)
+        if self.options.fail_on_warning:
+            report.fail_on_data_warnings()
         verdict = {"status": report.status, "exit_code": report.exit_code}
         written = {table.table: table.written for table in report.tables if table.published}
         self.runs.append({"value": value, "id": report.run_id, **verdict, "written": written})
         return finished
+
+    def _erasing(self, graph: Graph) -> Iterator[Diagnostic]:
+        """Warn once of each flow that replaces a whole table by the rows of one value."""
+        views = views_of(graph.flows)
+        for flow in (f for f in graph.flows if f.connection and f.settings.mode == "replace"):
+            plans = [fingerprint(inline(flow.plan_of(each), views)) for each in flow.outputs]
+            read = sorted(graph.lineage(flow.inputs, stop_at_stored=True) & set(graph.sources))
+            inputs = digest(plans, [graph.sources[name].address for name in read])
+            is_other = self._first_inputs.setdefault(flow.name, inputs) != inputs
+            if is_other and flow.name not in self.warnings:
+                self.warnings[flow.name] = Diagnostic(
+                    "SF622",
+                    f"flow `{flow.name}` replaces its whole table for each `${self.param}`,"
+                    " so only the rows of the last one stay",
+                    flow.place,
+                    next_step="to keep them all, set `replace_where`",
+                    severity="warning",
+                )
+                yield self.warnings[flow.name]
 
     def _values(self) -> list[str]:
         declared = self.commands.project.spec.params

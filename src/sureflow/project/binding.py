@@ -195,7 +195,7 @@ class Binder:
         late = None
         if spec.where:
             try:
-                records.where(spec.where)
+                records.where(spec.where, spec.delete_when)
             except BindError:
                 late = spec.where
         records.plan = guarded(records.plan, records.scope.columns, guards)
@@ -205,7 +205,7 @@ class Binder:
             keys = [set(rule.columns) for rule in rules if isinstance(rule, Unique)]
             records.look_up(name, lookup, scan(table, self.known[table].schema), keys)
         if late:
-            records.where(late)
+            records.where(late, spec.delete_when)
 
     def _with_ensures(
         self,
@@ -276,6 +276,10 @@ def _settings(planned: PlannedFlow, brought: Settings) -> Settings:
         hazards_ignored=spec.on_inferred == "ignore",
     )
     if planned.connection is None:
+        if spec.delete_when or spec.delete_missing:
+            message = f"flow `{planned.name}` is a view, so it has no rows to delete"
+            advice = "move that key to the flow that writes the table"
+            raise invalid(message, planned.name, advice, "SF344")
         return proving
     storing = replace(
         proving,

@@ -22,7 +22,7 @@ from sureflow.plan.expressions import (
     map_operands,
     substitute,
 )
-from sureflow.plan.logic import conjuncts, is_not_true, is_true
+from sureflow.plan.logic import all_of, conjuncts, is_not_true, is_true
 from sureflow.plan.relations import (
     Aggregate,
     Apply,
@@ -84,13 +84,20 @@ class RecordPlan:
         self.plan, self._bind = driver, bind
         self.scope = Scope(driver.columns, {}, driver_name)
         self.picks_latest = False
+        self._true_of_writes: Expr | None = None
 
     def expression(self, text: UserText, scope: Scope | None = None) -> Expr:
         scope = scope or self.scope
         return self._bind(text, scope.columns, scope.qualified)
 
-    def where(self, text: Text) -> None:
-        self.plan = Filter(self.plan, self._condition(text, self.scope), text.place)
+    def where(self, text: Text, delete_when: Text | None) -> None:
+        """A record that deletes may lack the columns that `text` reads, so only FALSE drops it."""
+        condition = self._condition(text, self.scope)
+        if delete_when:
+            deletes = self._condition(delete_when, self.scope)
+            self._true_of_writes = None if is_volatile(condition) else condition
+            condition = call("coalesce", condition, deletes)
+        self.plan = Filter(self.plan, condition, text.place)
 
     def look_up(self, name: Text, spec: LookupSpec, table: Scan, keys: Sequence[set[str]]) -> None:
         """Add a lookup. `keys` are the sets of columns that are known to be unique in `table`."""
@@ -154,9 +161,11 @@ class RecordPlan:
         if history:
             outputs = [self._versioned(tables[0], outputs[0], scope)]
         if delete_when:
-            outputs = [
-                _deleting(outputs[0], rows, self._condition(delete_when, scope), delete_when)
-            ]
+            deletes = self._condition(delete_when, scope)
+            writes = is_not_true(deletes)
+            if self._true_of_writes:  # it drops no more records, but proofs need it
+                writes = all_of([writes, substitute(self._true_of_writes, renamed)])
+            outputs = [_deleting(outputs[0], rows, writes, deletes, delete_when)]
         if schema_of(self.plan) == schema:
             return self.plan, outputs
         return Project(self.plan, tuple(zip(new_columns(schema), everything, strict=True))), outputs
@@ -284,7 +293,7 @@ class RecordPlan:
         self.plan = Filter(self.plan, holds, spec.on.place, rejects=f"the lookup {reason}")
 
 
-def _deleting(output: Output, rows: Scan, condition: Expr, text: Text) -> Output:
+def _deleting(output: Output, rows: Scan, writes: Expr, deletes: Expr, text: Text) -> Output:
     """A record that deletes needs only its key, so its other columns are never computed."""
     written = output.expressions
 
@@ -293,8 +302,7 @@ def _deleting(output: Output, rows: Scan, condition: Expr, text: Text) -> Output
         return Project(Filter(rows, where, text.place), items)
 
     identifying = dict.fromkeys([*output.key, *filter(None, [output.latest_by])])
-    kept, deletes = projected(written, is_not_true(condition)), projected(identifying, condition)
-    return replace(output, plan=kept, deletes=deletes)
+    return replace(output, plan=projected(written, writes), deletes=projected(identifying, deletes))
 
 
 def _refuse_one_sided(on: Expr, name: Text, spec: LookupSpec, theirs: Columns) -> None:

@@ -13,11 +13,13 @@ from sureflow.graph.row_pipeline import RowPipeline, pipeline_of, through_views
 from sureflow.graph.targets import TargetMapping, converted
 from sureflow.io.formats import CommitRecord, IncrementalState, TombstoneState
 from sureflow.io.protocol import Commit, Staging, TableName, TargetTable
+from sureflow.plan.expressions import Expr, columns_in
 from sureflow.plan.relations import Plan
 from sureflow.plan.traversal import inline
 from sureflow.report.model import FlowResult
 from sureflow.run.env import RunEnv
 from sureflow.run.state.flow_state import FlowState, LoadAttempt, count_records, written_checksum
+from sureflow.semantics.properties import is_timeless
 from sureflow.verification.results import TableResult
 
 
@@ -92,6 +94,12 @@ class FlowTarget:
         """The table's key, without the time that a history adds to it."""
         key = self.mappings[index].table.key
         return key[:-1] if self.flow.settings.history else key
+
+    def export_time(self) -> Expr | None:
+        """In a history, the time of all records, if it is a constant such as a parameter."""
+        time = self.mappings[0].output.expressions.get(VALID_FROM)
+        is_constant = self.flow.settings.history and time and is_timeless(time)
+        return time if time and is_constant and not columns_in(time) else None
 
     def time_columns(self) -> list[str]:
         """In a history, the columns that repeat the time at which a version starts."""

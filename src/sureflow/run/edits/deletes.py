@@ -15,7 +15,7 @@ from sureflow.graph.model import VALID_TO
 from sureflow.graph.row_pipeline import RowPipeline, pipeline_of
 from sureflow.graph.targets import converted, read_back_as
 from sureflow.io.metadata.json_records import value_from_json
-from sureflow.io.protocol import RECORD, BadRecord
+from sureflow.io.protocol import RECORD, BadRecord, Staging
 from sureflow.io.rows.changes import can_look_up, look_up
 from sureflow.io.rows.spool import Spool
 from sureflow.io.stores.sql.text import quoted_list, same_key
@@ -60,26 +60,31 @@ def replaced_rows(stored: StoredTable) -> TableEdit:
     return TableEdit(remove=remove if remove.rows else None, deleted=remove.rows)
 
 
-def deleting_records(stored: StoredTable, staged: Dataset) -> Dataset | None:
+def deleting_records(target: FlowTarget, staging: Staging) -> Dataset | None:
     """The keys that records delete. Raises if one of them is also written."""
-    target, plan, key = stored.target, stored.mapping.deletes, stored.table.key
-    if plan is None:
+    mapping = target.mappings[0]
+    if (plan := mapping.deletes) is None:
         return None
+    staged, key = staging.rows(mapping.table), mapping.table.key
     deletes = target.state.deletes(target.state.attempts[-1], schema_of(plan))
     session = target.env.session().including({"deletes": deletes, "new": staged})
-    sql = f"SELECT {quoted_list(key)} FROM deletes SEMI JOIN new USING ({quoted_list(key)})"
-    if both := session.examples(session.query(sql, "deletes", "new")):
+    match = same_key("deletes", "new", key)
+    sql = f"SELECT {quoted_list(key)} FROM deletes SEMI JOIN new ON {match}"
+    query = session.query(sql, "deletes", "new", marks=mapping.key_marks)
+    if both := session.examples(query):
         raise PostconditionError(
-            f"flow `{target.flow.name}` both writes and deletes a key of `{stored.table.name}`",
+            f"flow `{target.flow.name}` both writes and deletes a key of `{mapping.table.name}`",
             cause=show_records(both),
             next_step="set `latest_by` to a column that orders them; nothing was published",
         )
     return deletes
 
 
-def deleted_rows(stored: StoredTable, staged: Dataset, keys: Dataset | None) -> Counted | None:
+def deleted_rows(
+    stored: StoredTable, staged: Dataset, deletes: Dataset | None, keys: Dataset | None
+) -> Counted | None:
     """`keys` are those of the whole source, for `delete_missing`."""
-    target, key, deletes = stored.target, stored.table.key, deleting_records(stored, staged)
+    target, key = stored.target, stored.table.key
     if stored.present is None or not (deletes or keys):
         return None
     if deletes and stored.order:
@@ -96,10 +101,8 @@ def deleted_rows(stored: StoredTable, staged: Dataset, keys: Dataset | None) -> 
     tests = [has("deletes")] if deletes else []
     tests += [f"(NOT {has('source')} AND NOT {has('new')})"] if keys else []
     sql = f"SELECT {quoted_list(old.schema.names)} FROM old WHERE {' OR '.join(tests)}"
-    fields = old.schema.select(key)
-    known = (f for f in fields if all(mark.unknown != "equality" for mark in marks_in(f.type)))
     session = target.env.session().including(tables)
-    remove = session.spool(session.query(sql, *tables, marks=Schema(tuple(known))))
+    remove = session.spool(session.query(sql, *tables, marks=stored.mapping.key_marks))
     return remove if remove.rows else None
 
 

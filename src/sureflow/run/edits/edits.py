@@ -21,7 +21,9 @@ from sureflow.io.rows.spool import Spool, grouped
 from sureflow.io.stores.sql.text import quoted_list
 from sureflow.plan.fingerprint import rule_fingerprint
 from sureflow.run.edits import deletes, history
+from sureflow.run.edits.children import stale_children
 from sureflow.run.edits.latest_by import ordered_table, stale_records
+from sureflow.run.edits.spellings import doubtful_spellings
 from sureflow.run.edits.table_edit import StoredTable, TableEdit, numbered, without_records
 from sureflow.run.edits.tombstones import Tombstones
 from sureflow.run.outcome import Outcome
@@ -44,6 +46,7 @@ class Edits:
         self.tombstones: TombstoneState | None = None
         self.warnings: list[Diagnostic] = []
         self._source_keys: Dataset | None = None
+        self._deletes: Dataset | None = None
         self._edits: list[TableEdit] = []
         self._tombstones: Tombstones | None = None
 
@@ -64,9 +67,15 @@ class Edits:
     def plan(self, transaction: PublishTransaction, staging: Staging) -> None:
         self._edits, self.records, self.warnings = [], [], []
         self._tombstones = self.compared_tombstones or Tombstones.of(self._target)
+        if self._tombstones and self._tombstones.unreadable:
+            self.warnings.append(self._tombstones.warning_of_unreadable())
+        self._deletes = deletes.deleting_records(self._target, staging)
         if self.reads_tables:
             tables = range(len(self._target.mappings))
             self._edits = [self._plan(transaction, staging, index) for index in tables]
+        target = self._target
+        if self._settings.mode == "upsert" and target.readable and not target.env.executor.workers:
+            self.warnings += stale_children(target, transaction.table, staging)
         if any(edit != TableEdit() for edit in self._edits):
             self.records = [self._record(index, edit) for index, edit in enumerate(self._edits)]
         if self._tombstones:
@@ -106,12 +115,14 @@ class Edits:
         if settings.replace_where:
             return TableEdit() if self._mode == "upsert" else deletes.replaced_rows(stored)
         staged = staging.rows(stored.table)
+        if doubt := doubtful_spellings(stored, [staged, *filter(None, [self._deletes])]):
+            self.warnings.append(doubt)
         if settings.history:
             edit = self._next_versions(stored, staged)
         else:
             edit = TableEdit(write=self._without_stale(stored, staged) or self._new(index, staged))
             if settings.delete_when or settings.delete_missing:
-                remove = deletes.deleted_rows(stored, staged, self._source_keys)
+                remove = deletes.deleted_rows(stored, staged, self._deletes, self._source_keys)
                 edit = replace(edit, remove=remove, deleted=remove.rows if remove else 0)
         deletes.require_within_limit(stored, edit.deleted or 0, self._source_keys)
         if edit.write and not target.store.capabilities.restages:
@@ -123,8 +134,8 @@ class Edits:
         return edit
 
     def _next_versions(self, stored: StoredTable, staged: Dataset) -> TableEdit:
-        ending, known = deletes.deleting_records(stored, staged), self._tombstones
-        timelines = history.Timelines(stored, staged, ending, self._source_keys, known)
+        known = self._tombstones
+        timelines = history.Timelines(stored, staged, self._deletes, self._source_keys, known)
         if known and known.has_forgotten and (keys := known.undecided(timelines.changes())).rows:
             self.warnings.append(known.warning(keys))
         self._tombstones = timelines.next_tombstones()
@@ -135,12 +146,11 @@ class Edits:
     ) -> TombstoneState:
         stored = StoredTable(self._target, 0, transaction.table)
         if not self._settings.history:
-            staged = staging.rows(stored.table)
             if known.has_forgotten:
-                written = self._edits[0].write if self._edits else None
-                self._warn_of_undecided(known, stored, known.undecided(written or staged))
-            if ending := deletes.deleting_records(stored, staged):
-                known = known.adding(ending)
+                written = (self._edits and self._edits[0].write) or staging.rows(stored.table)
+                self._warn_of_undecided(known, stored, known.undecided(written))
+            if self._deletes:
+                known = known.adding(self._deletes)
         stays = self._mode != "replace" and stored.present
         is_empty = not self.written(0).rows and (not stays or stays.count() == self.removed(0).rows)
         return known.to_state(table_is_empty=is_empty)

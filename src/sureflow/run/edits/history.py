@@ -12,7 +12,7 @@ from itertools import chain
 
 import pyarrow as pa
 
-from sureflow.engines.protocol import Dataset
+from sureflow.engines.protocol import ArrowTable, Dataset
 from sureflow.errors import PostconditionError, SchemaError
 from sureflow.graph.model import VALID_FROM, VALID_TO
 from sureflow.graph.targets import converted
@@ -21,12 +21,14 @@ from sureflow.io.rows.changes import identities
 from sureflow.io.rows.spool import Spool
 from sureflow.io.stores.sql.text import quoted, quoted_list, same_key
 from sureflow.plan import types as t
-from sureflow.plan.arrow import arrow_type
+from sureflow.plan.arrow import arrow_type, to_arrow
 from sureflow.plan.display import show_records
 from sureflow.plan.relations import Plan
 from sureflow.run.edits.table_edit import StoredTable, TableEdit
 from sureflow.run.edits.tombstones import Tombstones
 from sureflow.run.target import FlowTarget
+from sureflow.semantics.calls import cast
+from sureflow.semantics.interpreter import evaluate
 from sureflow.verification.session import Counted
 
 
@@ -61,6 +63,7 @@ class Timelines:
         self._stored, self._schema, self._key = stored, stored.table.schema, target.entity_key()
         self._from, self._to = (quoted(mapping.stored_name(n)) for n in (VALID_FROM, VALID_TO))
         self._time = self._schema.fields[-2].type
+        self._marks = _entity_marks(target)
         _require_times(stored)
         self._session = target.env.session()
         events = [(_Kind.NEW, new), *([(_Kind.DELETE, deletes)] if deletes else [])]
@@ -139,7 +142,7 @@ class Timelines:
         return "now()" if zoned else f"now()::{'DATE' if self._time == t.DATE else 'TIMESTAMP'}"
 
     def _spool(self, sql: str, *tables: str) -> Counted:
-        return self._session.spool(self._session.query(sql, *tables))
+        return self._session.spool(self._session.query(sql, *tables, marks=self._marks))
 
     def _versions(self, condition: str, times: Sequence[str] = ()) -> Plan:
         values = [
@@ -152,19 +155,22 @@ class Timelines:
         return self._session.query(sql, "line", "rows")
 
     def _missing(self, keys: Dataset, new: Dataset) -> Dataset:
-        """A current row that the source lacks ends now, but no sooner than it began."""
+        """A version that the source lacks ends at the export's time, or else now."""
         old = self._stored.copy([*self._key, *self._schema.names[-2:]])
         self._session = self._session.including({"old": old, "source": keys, "new": new})
+        key, start, end, tables = self._keys, self._from, self._to, ["old", "source", "new"]
+        lacking = f"old ANTI JOIN source USING ({key}) ANTI JOIN new USING ({key})"
+        if time := self._stored.target.export_time():
+            schema = t.Schema((t.Field("_sf_at", self._time),))
+            row = to_arrow([(evaluate(cast(time, self._time), {}),)], schema)
+            self._session = self._session.including({"day": ArrowTable("day", schema, row)})
+            sql = f"""SELECT {key}, _sf_at AS {start} FROM {lacking} CROSS JOIN day
+                WHERE {start} <= _sf_at AND (_sf_at < {end} OR {end} IS NULL)"""
+            return self._spool(sql, *tables, "day")
         step = "1" if self._time == t.DATE else "INTERVAL 1 MICROSECOND"
-        return self._spool(
-            f"""SELECT {self._keys},
-                greatest({self._clock}, old.{self._from} + {step}) AS {self._from}
-            FROM old ANTI JOIN source USING ({self._keys}) ANTI JOIN new USING ({self._keys})
-            WHERE old.{self._to} IS NULL""",
-            "old",
-            "source",
-            "new",
-        )
+        sql = f"""SELECT {key}, greatest({self._clock}, old.{start} + {step}) AS {start}
+            FROM {lacking} WHERE old.{end} IS NULL"""
+        return self._spool(sql, *tables)
 
     def _events(self, parts: list[tuple[_Kind, Dataset]]) -> Iterator[pa.RecordBatch]:
         compared, start = self._stored.target.versioned_columns(), 0
@@ -185,7 +191,8 @@ class Timelines:
     def _timeline(self) -> str:
         keys, start, end, time = self._keys, self._from, self._to, f"rows.{self._from}"
         ordered = f"(PARTITION BY {keys} ORDER BY _sf_at)"
-        if self._stored.target.flow.settings.delete_missing:
+        target = self._stored.target
+        if target.flow.settings.delete_missing and not target.export_time():
             # A key that comes back with a time from before it was missed starts again now.
             time = f"""CASE WHEN _sf_kind = {_Kind.NEW} AND {time} < _sf_missed
                 AND {time} = max({time}) FILTER (WHERE _sf_kind = {_Kind.NEW})
@@ -239,6 +246,10 @@ class Timelines:
             FROM neighbours"""
 
 
+def _entity_marks(target: FlowTarget) -> t.Schema:
+    return t.Schema(tuple(f for f in target.mappings[0].key_marks if f.name in target.entity_key()))
+
+
 def _require_times(stored: StoredTable) -> None:
     start, end = stored.table.schema.fields[-2:]
     computed = stored.mapping.output.schema[VALID_FROM].type
@@ -263,7 +274,7 @@ def require_no_overlap(target: FlowTarget, transaction: PublishTransaction) -> N
     following = f"lead({start}) OVER (PARTITION BY {quoted_list(key)} ORDER BY {start})"
     sql = f"""SELECT {quoted_list(columns)} FROM t QUALIFY {start} IS NULL OR {end} <= {start}
         OR {following} IS NOT NULL AND NOT coalesce({end} <= {following}, false)"""
-    if found := session.examples(session.query(sql, "t")):
+    if found := session.examples(session.query(sql, "t", marks=_entity_marks(target))):
         raise PostconditionError(
             f"`{table.name}` has versions that overlap, or that last no time",
             cause=show_records(found),

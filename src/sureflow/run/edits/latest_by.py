@@ -11,7 +11,7 @@ from sureflow.io.protocol import RECORD, TableName
 from sureflow.io.rows.changes import identities
 from sureflow.io.rows.spool import Spool
 from sureflow.io.stores.sql.text import quoted, same_key
-from sureflow.plan.types import Field, Schema, marks_in
+from sureflow.plan.types import Field, Schema
 from sureflow.run.edits.table_edit import ReadTable
 from sureflow.run.edits.tombstones import Tombstones
 from sureflow.run.executors.base import Refuse
@@ -87,17 +87,13 @@ def records_with_stored_key(session: QuerySession, mapping: TargetMapping, order
     """The records of the table `new` whose key is in the table `old`.
 
     With `latest_by`, the condition `order` must hold too, with that column as `{new}` and `{old}`.
-    Keys compare as they do in the target, and `latest_by` as it does in the flow's own type.
+    Keys compare as they do in the target.
     """
-    table, match = mapping.table, same_key("new", "old", mapping.table.key)
-    keys = (table.schema[name] for name in table.key)
-    marked = [key for key in keys if all(m.unknown != "equality" for m in marks_in(key.type))]
-    if latest_by := mapping.output.latest_by:
-        stored = table.schema[mapping.stored_name(latest_by)]
-        own = replace(stored, type=mapping.output.schema[latest_by].type)
-        if own != stored:  # a table may hold a number as text, which sorts differently
+    match, marked = same_key("new", "old", mapping.table.key), [*mapping.key_marks]
+    if own := mapping.order:
+        if own.type != mapping.table.schema[own.name].type:
             session = session.including({n: _converted(session, n, own) for n in ("new", "old")})
-        marked.append(Field(own.name, own.type))
+        marked.append(own)
         column = quoted(own.name)
         match += f" AND ({order.format(new=f'new.{column}', old=f'old.{column}')})"
     sql = f"SELECT new.{RECORD} FROM new SEMI JOIN old ON {match}"

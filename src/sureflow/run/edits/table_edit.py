@@ -41,8 +41,7 @@ class StoredTable:
 
     @property
     def order(self) -> str | None:
-        latest_by = self.mapping.output.latest_by
-        return self.mapping.stored_name(latest_by) if latest_by else None
+        return order.name if (order := self.mapping.order) else None
 
     def copy(self, columns: Sequence[str] | None = None, part: Dataset | None = None) -> Spool:
         rows = part or self.present

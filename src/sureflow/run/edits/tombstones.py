@@ -13,8 +13,9 @@ import pyarrow as pa
 
 from sureflow.engines.protocol import ArrowTable, Dataset
 from sureflow.errors import Diagnostic
+from sureflow.frontends.marks.keys import equality_key
 from sureflow.graph.formulas import clocked_columns
-from sureflow.graph.targets import converted
+from sureflow.graph.targets import read_back_as
 from sureflow.io.formats import TombstoneState
 from sureflow.io.metadata.json_records import record_json, value_from_json
 from sureflow.io.protocol import RECORD
@@ -23,8 +24,10 @@ from sureflow.io.rows.spool import Spool
 from sureflow.io.stores.sql.text import quoted_list
 from sureflow.plan.arrow import to_arrow
 from sureflow.plan.display import show_records
+from sureflow.plan.expressions import Column, Expr
 from sureflow.plan.fingerprint import digest
-from sureflow.plan.types import INT64, Field, Schema
+from sureflow.plan.relations import Project, by_name, schema_of
+from sureflow.plan.types import INT64, Field, Schema, mark_of
 from sureflow.run.target import FlowTarget
 from sureflow.verification.session import Counted
 
@@ -41,6 +44,8 @@ class Tombstones:
     """The table's column that orders records, in the type in which it is compared."""
     kept: pa.Table
     """Newest first. A last row with no key has the time up to which some were forgotten."""
+    unreadable: int = 0
+    """How many stored ones have a time that the column's present type lacks."""
 
     @staticmethod
     def of(target: FlowTarget) -> "Tombstones | None":
@@ -48,12 +53,13 @@ class Tombstones:
         if (time := _time_column(target)) is None:
             return None
         stored, entries = target.stored_tombstones, []
-        if stored and stored.time_column == time.name:
-            is_alike = stored.columns_digest == _columns_digest(target)
-            for key, at, values in (stored if is_alike else stored.forgotten()).entries:
-                with suppress(ValueError):  # the column now has a type that its old times lack
-                    entries.append((_number(key), value_from_json(at, time.type), _number(values)))
-        return Tombstones(target, time, to_arrow(entries, _schema(time)))
+        alike = (time.name, _columns_digest(target))
+        if stored and (stored.time_column, stored.columns_digest) != alike:
+            stored = stored.forgotten()
+        for key, at, values in (found := stored.entries if stored else ()):
+            with suppress(ValueError):
+                entries.append((_number(key), value_from_json(at, time.type), _number(values)))
+        return Tombstones(target, time, to_arrow(entries, _schema(time)), len(found) - len(entries))
 
     def to_state(self, *, table_is_empty: bool) -> TombstoneState:
         entries = [(_hex(e[KEY]), e[TIME], _hex(e[VALUES])) for e in record_json(self.kept)]
@@ -104,16 +110,21 @@ class Tombstones:
         )
 
     def warning(self, keys: Counted) -> Diagnostic:
-        session, flow = self.target.env.session().including({"keys": keys}), self.target.flow
-        what = "deletes and unchanged records" if flow.settings.history else "deletes"
+        why = f"they are older than some {self._what} that it no longer remembers"
+        return out_of_date(self.target, keys, why)
+
+    def warning_of_unreadable(self) -> Diagnostic:
         return Diagnostic(
             "SF620",
-            f"flow `{flow.name}` loaded {keys.rows:,} late records that may be out of date",
-            cause=f"they are older than some {what} that it no longer remembers\n"
-            + show_records(session.examples(session.scan("keys"))),
-            next_step="check those keys against the source, and deliver their last record again",
+            f"flow `{self.target.flow.name}` has forgotten {self._what}",
+            cause=f"`{self.time.name}` is now {self.time.type}, and their times are not",
+            next_step="check that no record from before this change arrives late",
             severity="warning",
         )
+
+    @property
+    def _what(self) -> str:
+        return "deletes and unchanged records" if self.target.flow.settings.history else "deletes"
 
     def _query(self, sql: str, rows: Dataset) -> Counted:
         kept = ArrowTable("tombstones", _schema(self.time), self.kept)
@@ -123,40 +134,57 @@ class Tombstones:
 
     def _hashed(self, rows: Dataset) -> Dataset:
         """Add `KEY`, and `TIME` if the rows have a time."""
-        key, session = list(self.target.entity_key()), self.target.env.session()
-        names = [n for n in (*key, RECORD, VALUES, self.time.name) if n in rows.schema.names]
-        fields = [replace(f, name=TIME) if f.name == self.time.name else f for f in rows.schema]
-        fields = [fields[rows.schema.names.index(name)] for name in names]
-        schema = Schema((*fields, Field(KEY, INT64)))
+        key, session = self.target.entity_key(), self.target.env.session().including({"rows": rows})
+        marks = {field.name: mark_of(field.type) for field in self.target.mappings[0].key_marks}
+        plan = session.scan("rows")
+        columns = by_name(plan.columns)
+        items: dict[str, Expr] = {n: columns[n] for n in (*key, RECORD, VALUES) if n in columns}
+        if self.time.name in columns:
+            items[TIME] = read_back_as(columns[self.time.name], self.time.type)
+        names = list(items)
+        # Spellings that the table takes for one key get one hash.
+        hashed = {
+            f"{KEY}{index}": equality_key(columns[name], None, mark)
+            if (mark := marks.get(name))
+            else columns[name]
+            for index, name in enumerate(key)
+        }
+        plan = Project(plan, tuple((Column.new(n, e.type), e) for n, e in (items | hashed).items()))
+        schema = Schema((*schema_of(plan).select(names), Field(KEY, INT64)))
 
         def batches() -> Iterator[pa.RecordBatch]:
-            for batch in rows.batches(names):
-                hashes = pa.array(identities(batch.select(key))[0].astype("int64"))
-                yield pa.record_batch([*batch.columns, hashes], names=list(schema.names))
+            for batch in session.batches(plan):
+                hashes = identities(batch.select(list(hashed)))[0].astype("int64")
+                yield batch.select(names).append_column(KEY, pa.array(hashes))
 
-        hashed = Spool(schema, session.folder, batches())
-        if TIME not in schema.names or schema[TIME].type == self.time.type:
-            return hashed
-        # A table may hold a number as text, which sorts differently.
-        own = Schema(
-            tuple(replace(f, type=self.time.type) if f.name == TIME else f for f in schema)
-        )
-        session = session.including({"rows": hashed})
-        return session.spool(converted(session.scan("rows"), own, back=True))
+        return Spool(schema, session.folder, batches())
+
+
+def out_of_date(target: FlowTarget, keys: Counted, why: str) -> Diagnostic:
+    session = target.env.session().including({"keys": keys})
+    return Diagnostic(
+        "SF620",
+        f"flow `{target.flow.name}` loaded {keys.rows:,} late records that may be out of date",
+        cause=f"{why}\n{show_records(session.examples(session.scan('keys')))}",
+        next_step="check those keys against the source, and deliver their last record again",
+        severity="warning",
+    )
 
 
 def _time_column(target: FlowTarget) -> Field | None:
     settings, mapping = target.flow.settings, target.mappings[0]
-    if not target.readable or settings.delete_missing:  # there, the source is the whole truth
+    is_whole_truth = settings.delete_missing and not target.export_time()
+    if not target.readable or is_whole_truth:
         return None
     if settings.history:
         position = len(mapping.table.schema) - 2
         is_clock = position in clocked_columns(target.inlined_plan(mapping))
         return None if is_clock else mapping.table.schema.fields[position]
-    order = mapping.output.latest_by
-    if not (settings.delete_when and order) or mapping.stored_name(order) in mapping.table.key:
+    if mapping.order is None or mapping.order.name in mapping.table.key:
         return None
-    return Field(mapping.stored_name(order), mapping.output.schema[order].type)
+    # Another flow may have deleted from the table.
+    is_needed = settings.delete_when or (settings.mode == "upsert" and target.stored_tombstones)
+    return mapping.order if is_needed else None
 
 
 def _schema(time: Field) -> Schema:

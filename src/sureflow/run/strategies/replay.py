@@ -13,7 +13,11 @@ from sureflow.errors import ProjectChangedError
 from sureflow.io.formats import CommitRecord
 from sureflow.io.metadata.dead_letter_records import DeadLetterRecords
 from sureflow.io.protocol import PublishTransaction, Staging, TableName
+from sureflow.io.rows.spool import Spool
+from sureflow.run.edits.deletes import replaced_rows
 from sureflow.run.edits.latest_by import records_with_stored_key
+from sureflow.run.edits.table_edit import StoredTable
+from sureflow.run.edits.tombstones import out_of_date
 from sureflow.run.outcome import Outcome
 from sureflow.run.state.flow_state import LoadAttempt
 from sureflow.run.strategies.base import LoadStrategy
@@ -50,6 +54,18 @@ class ReplayLoad(LoadStrategy):
         refuse = partial(self._conflicts, earlier if unmodified else None)
         done = stager.run_partitions(attempt, staging, records, outcome, refuse=refuse)
         return staging if done else None
+
+    def before_apply(self, transaction: PublishTransaction, staging: Staging) -> None:
+        super().before_apply(transaction, staging)
+        target, settings = self.target, self.flow.settings
+        leaves_no_trace = settings.history or settings.delete_when or settings.delete_missing
+        is_unordered = leaves_no_trace and self.edits.tombstones is None
+        if is_unordered and target.is_superseded(target.state.attempts):
+            key, rows = target.entity_key(), staging.rows(target.mappings[0].table)
+            keys = Spool(rows.schema.select(key), self.env.state.scratch, rows.batches(key))
+            if keys.rows:
+                why = "a later run may have deleted their keys, or had later records for them"
+                self.edits.warnings.append(out_of_date(target, keys, why))
 
     def commit_record(self) -> CommitRecord:
         """It has no incremental state, so an incremental table is next recomputed."""
@@ -103,12 +119,31 @@ class ReplayLoad(LoadStrategy):
                     cause="these records would join rows that were read at another time",
                     next_step=f"replay that run's dead letters, with `--run {commit.run_id}`",
                 )
+        if own_part and target.is_superseded(target.state.attempts):
+            for index in range(len(target.mappings)):
+                self._require_same_part(index)
         if (first := target.state.driving_table.get()) not in (None, target.driving_table):
             raise ProjectChangedError(
                 f"the dead letters of flow `{flow.name}` no longer fit it",
                 code="SF803",
                 cause=f"they are rows of {first}, and it now takes those of {target.driving_table}",
                 next_step="undo that change, or start a new run with `sureflow run`",
+            )
+
+    def _require_same_part(self, index: int) -> None:
+        """A run with another `replace_where` may have replaced some of this one's rows."""
+        stored, state = StoredTable(self.target, index, self.target.store.stored), self.target.state
+        left = state.written(state.attempts, index)
+        for replay in state.attempts[1:]:
+            left -= replay.commit.displaced[index] if replay.commit else Checksum()
+        rows = replaced_rows(stored).remove
+        if (read_back(rows).checksum if rows else Checksum()) != left:
+            raise ProjectChangedError(
+                f"the rows of `{stored.table.name}` where `{self.flow.settings.replace_where}`"
+                " have changed since this run",
+                code="SF802",
+                cause="a later run may have loaded these records already",
+                next_step="replay that run's dead letters, or load this part again",
             )
 
     def _conflicts(

@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from sureflow.errors import AuditError, PostconditionError, SchemaError
-from sureflow.graph.formulas import record_formulas
+from sureflow.graph.formulas import may_admit_later, record_formulas
 from sureflow.io.formats import CommitRecord, Tracking
 from sureflow.io.protocol import SourceSnapshot, Staging
 from sureflow.io.snapshots.marked_records import Ints, MarkedRecords, Role, Selection
@@ -81,7 +81,7 @@ class TrackedLoad(LoadStrategy):
             )
             outcome.warn("SF616", message, next_step="if it is other data, use `--full-refresh`")
         looks_back = bool(last) and (
-            reconciles or has_moved or not previous or previous.missing > 0
+            reconciles or has_moved or not previous or previous.missing > 0 or self._may_admit_old
         )
         keep_old = target.readable and bool(repair or looks_back)
         marked = self._read(outcome, keep_old=keep_old, repairs=bool(repair))
@@ -142,6 +142,11 @@ class TrackedLoad(LoadStrategy):
     def _can_compare(self) -> bool:
         mappings = enumerate(self.target.mappings)
         return self.target.readable and all(m.table.key or self._comparable[i] for i, m in mappings)
+
+    @property
+    def _may_admit_old(self) -> bool:
+        """Whether the flow may now give rows for a record that it left out when that was new."""
+        return self._can_compare and may_admit_later(inline(self.flow.plan, self.env.inputs.views))
 
     def _check_tables(self, previous: Tracking | None) -> TableTracker:
         tracker, state = TableTracker(self.target, previous), self.target.state
