@@ -428,6 +428,13 @@ class Reader(ABC):
         """Return a reader that uses the declared column types. With None, the caller casts."""
         return None
 
+    def selecting(self, choose: Callable[[Sequence[str]], Sequence[str]]) -> "Reader":
+        """Return a reader that may leave out the columns which `choose` does not return.
+
+        A value there that can't be read then makes no bad record.
+        """
+        return self
+
     def has_no_files(self) -> bool:
         """Whether it is a glob that matches nothing."""
         return False

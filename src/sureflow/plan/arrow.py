@@ -183,17 +183,35 @@ def as_arrow(frame: Any) -> pa.Table:
     """Convert a Polars or pandas frame, or a mapping of columns, to an Arrow table."""
     try:
         if is_frame(frame) and hasattr(type(frame), "iloc"):
-            unnamed = all(name is None for name in frame.index.names)  # only numbers the rows
-            return pa.Table.from_pandas(frame, preserve_index=not unnamed)
+            return _from_pandas(frame)
         if is_frame(frame) and hasattr(frame, "collect"):
             frame = frame.collect()
-        return frame if isinstance(frame, pa.Table) else pa.table(frame)
+        table = frame if isinstance(frame, pa.Table) else pa.table(frame)
+        if len(set(table.column_names)) < table.num_columns:
+            raise ValueError("two of its columns have one name")
+        return table
     except (TypeError, ValueError, pa.ArrowException) as error:
         raise UsageError(
             f"a {type(frame).__name__} is not a table",
             cause=str(error),
             next_step="give an Arrow table, or a Polars or pandas DataFrame",
         ) from None
+
+
+def _from_pandas(frame: Any) -> pa.Table:
+    only_counts = frame.index.name is None and (frame.index.dtype.kind in "iu" or not len(frame))
+    is_named = any(name is not None for name in frame.index.names)
+    table = pa.Table.from_pandas(frame, preserve_index=is_named or not only_counts)
+    # Arrow types a column of objects by its first value, and cuts the other times to fit.
+    for (name, values), column in zip(frame.items(), table.columns, strict=False):
+        is_guessed = values.dtype == "object" and pa.types.is_temporal(column.type)
+        if is_guessed and values.dropna().tolist() != column.drop_null().to_pylist():
+            raise SchemaError(
+                f"`{name}` holds a value that {column.type} can't hold unchanged",
+                code="SF512",
+                next_step="convert the column with `pandas.to_datetime`",
+            )
+    return table
 
 
 def frame_schema(given: Any, table: str) -> Schema | None:

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import pyarrow as pa
 
 from sureflow.errors import StoreError, SureflowError, UsageError
-from sureflow.io.protocol import SourceSnapshot, Store, TableName
+from sureflow.io.protocol import Reader, SourceSnapshot, Store, TableName
 from sureflow.io.registry import open_store
-from sureflow.plan.types import Schema
+from sureflow.project.diff_inputs import Exclusion, FileTable, FrameReader
 from sureflow.verification.diff.comparison import DiffOptions, Writer
 from sureflow.verification.diff.results import DatabaseDiff, TableDiff
 from sureflow.verification.diff.snapshots import diff_snapshots
@@ -24,14 +24,20 @@ if TYPE_CHECKING:
     from sureflow.project.loading import ProjectFile
     from sureflow.project.sources import Sources
 
-Open = Callable[[Path], SourceSnapshot]
+_Table = Reader | FileTable
 
 
 class _Tables(NamedTuple):
-    """Every table of one schema of a store."""
+    """Every table of a store, or of one of its schemas."""
 
     store: Store
     schema: str | None
+
+    def names(self, *, in_all_schemas: bool) -> dict[str, TableName]:
+        found = {name: TableName(name, self.schema) for name in self.store.table_names(self.schema)}
+        for schema in self.store.other_schemas() if in_all_schemas else ():
+            found |= {f"{schema}.{n}": TableName(n, schema) for n in self.store.table_names(schema)}
+        return found
 
 
 def has_project(folder: Path) -> bool:
@@ -87,9 +93,9 @@ class Differ(ExitStack):
         except SureflowError:
             return names, False
 
-    def _found(self, table: Any) -> Open | _Tables:
+    def _found(self, table: Any) -> _Table | _Tables:
         if not isinstance(table, str | os.PathLike):
-            return _in_memory(table)
+            return FrameReader(table)
         text = os.fspath(table)
         url, mark, name = text.rpartition("#")
         if os.path.isfile(self._folder / text):  # noqa: PTH113 (a long URL makes Path raise)
@@ -100,13 +106,13 @@ class Differ(ExitStack):
             return _in_store(self._stores[url], name)
         connection, _, name = text.partition(".")
         if self._project and text in self._project.spec.sources:
-            return self._sources.reader(text).snapshot
+            return self._sources.reader(text)
         if self._project and name and connection in self._project.spec.connections:
             return _in_store(self._sources.stores[connection], name)
         return self._files(text)
 
-    def _files(self, pattern: str) -> Open:
-        from sureflow.io.files import FileOptions, file_reader, is_file_pattern
+    def _files(self, pattern: str) -> FileTable:
+        from sureflow.io.files import is_file_pattern
 
         if "://" in pattern or not (is_file_pattern(pattern) or (self._folder / pattern).is_file()):
             raise UsageError(
@@ -114,7 +120,7 @@ class Differ(ExitStack):
                 code="SF009",
                 next_step="give a file, `URL#table`, or `connection.table` of the project here",
             )
-        return file_reader(pattern, pattern, self._folder, FileOptions(), Schema(()), None).snapshot
+        return FileTable(pattern, self._folder)
 
     def diff(
         self, left: Any, right: Any, options: DiffOptions, writer: Writer | None = None
@@ -127,14 +133,15 @@ class Differ(ExitStack):
                         next_step="compare one table at a time",
                     )
                 return DatabaseDiff(dict(self._each_table(mine, theirs, options)))
-            case mine, theirs if callable(mine) and callable(theirs):
+            case (Reader() | FileTable()) as mine, (Reader() | FileTable()) as theirs:
                 return self._one_table([mine, theirs], options, writer)
         raise UsageError("`*` must stand on both sides", code="SF009")
 
     def _each_table(
         self, left: _Tables, right: _Tables, options: DiffOptions
     ) -> Iterator[tuple[str, TableDiff]]:
-        mine, theirs = (side.store.table_names(side.schema) for side in (left, right))
+        are_whole = left.schema is None and right.schema is None
+        mine, theirs = (side.names(in_all_schemas=are_whole) for side in (left, right))
         if not mine and not theirs:
             raise StoreError(
                 "neither side has a table", code="SF009", next_step="check the two schemas"
@@ -145,17 +152,14 @@ class Differ(ExitStack):
             if not alike:
                 yield name, TableDiff(problems=["the table is only on the left"])
                 continue
-            theirs.remove(other := name if name in alike else alike[0])
-            sides = [
-                side.store.reader(TableName(own, side.schema)).snapshot
-                for side, own in ((left, name), (right, other))
-            ]
+            other = theirs.pop(name if name in alike else alike[0])
+            sides = [left.store.reader(mine[name]), right.store.reader(other)]
             yield name, self._one_table(sides, replace(options, of_many_tables=True), None)
         for name in theirs:
             yield name, TableDiff(problems=["the table is only on the right"])
 
     def _one_table(
-        self, sides: Sequence[Open], options: DiffOptions, writer: Writer | None
+        self, sides: Sequence[_Table], options: DiffOptions, writer: Writer | None
     ) -> TableDiff:
         kept: list[pa.Table] = []
 
@@ -166,18 +170,26 @@ class Differ(ExitStack):
             kept.append(pa.Table.from_batches(batches, schema))
 
         sensitive, are_all_known = self._sensitive
+        exclusion = Exclusion(options)
         with tempfile.TemporaryDirectory(prefix="sureflow-") as work, ExitStack() as opened:
 
-            def snapshot(index: int) -> SourceSnapshot:
-                (folder := Path(work, str(index))).mkdir()
-                return opened.enter_context(closing(sides[index](folder)))
+            def snapshot(side: _Table) -> SourceSnapshot:
+                reader = side.reader() if isinstance(side, FileTable) else side
+                taken = reader.selecting(exclusion.choose).snapshot(
+                    Path(tempfile.mkdtemp(dir=work))
+                )
+                return opened.enter_context(closing(taken))
 
             try:
                 with ThreadPoolExecutor(2) as pool:
-                    snapshots = list(pool.map(snapshot, range(2)))
+                    snapshots = list(pool.map(snapshot, sides))
+                for index, side in enumerate(sides):
+                    own, other = snapshots[index], snapshots[1 - index]
+                    if isinstance(side, FileTable) and (types := side.types_to_compare(own, other)):
+                        snapshots[index] = snapshot(side.reader(types))
                 if not are_all_known:  # Any column may then be computed from a sensitive one.
                     sensitive |= {f.name.casefold() for s in snapshots for f in s.table.schema}
-                options = replace(options, sensitive=sensitive)
+                options = replace(exclusion.options_for(snapshots), sensitive=sensitive)
                 writer = keeping if self._keeps_rows else writer
                 found = diff_snapshots(snapshots, options, Path(work), writer)
             except SureflowError as error:
@@ -189,23 +201,9 @@ class Differ(ExitStack):
         return replace(found, rows=kept[0]) if kept else found
 
 
-def _in_store(store: Store, name: str) -> Open | _Tables:
+def _in_store(store: Store, name: str) -> Reader | _Tables:
     table = TableName.parse(name)
-    return _Tables(store, table.schema) if table.name == "*" else store.reader(table).snapshot
-
-
-def _in_memory(frame: Any) -> Open:
-    from sureflow.io.api.memory_source import MemorySnapshot
-    from sureflow.io.rows.changes import Change, canonical
-    from sureflow.plan.arrow import as_arrow, plan_schema
-    from sureflow.plan.rules import Table
-
-    rows = as_arrow(frame)
-    schema = plan_schema(rows.schema, "the table")
-    held, none = canonical(rows, schema, "the table"), Change.none(schema)
-    return lambda work: MemorySnapshot(
-        "the table", Table(schema), {"state": ""}, lambda: held, lambda since: none
-    )
+    return _Tables(store, table.schema) if table.name == "*" else store.reader(table)
 
 
 def file_writer(path: Path) -> Writer:

@@ -35,6 +35,7 @@ def _counts(found: TableDiff) -> list[str]:
 
 def _details(found: TableDiff) -> Iterator[Block]:
     yield from (Paragraph(f"{problem[0].upper()}{problem[1:]}.") for problem in found.problems)
+    yield from (Paragraph(f"Warning: {warning}.") for warning in found.warnings)
     columns = [(name, f"{n:,}", found.patterns.get(name)) for name, n in found.columns.items()]
     yield Grid(("Column", "Changed values", "Pattern"), columns, of_data=True)
     examples = [

@@ -33,6 +33,14 @@ def sureflow(*words, expect):
         (pa.array([2**53]), pa.array([2.0**53]), True),
         (pa.array([2**53 + 1]), pa.array([2.0**53]), False),
         (pa.array([Decimal("0.1000000000000000001")]), pa.array([0.1]), False),
+        (pa.array([1152921504606847000]), pa.array([2.0**60]), False),
+        (pa.array([123456790]), pa.array([123456792.0], pa.float32()), False),
+        (pa.array([123456792]), pa.array([123456792.0], pa.float32()), True),
+        (pa.array([{"a": 1, "b": 2}]), pa.array([{"b": 2, "a": 1}]), True),
+        (pa.array([{"a": 1, "b": 2}]), pa.array([{"b": 1, "a": 2}]), False),
+        (pa.array([{"x": 1, "X": 2}]), pa.array([{"X": 1, "x": 2}]), False),
+        (pa.array([[Decimal("0.1"), None]]), pa.array([[0.1, None]]), True),
+        (pa.array([[2**53 + 1]]), pa.array([[2.0**53]]), False),
         (pa.array([None], pa.int64()), pa.array([0.0]), False),
         (pa.array([NOON]), pa.array([NOON], pa.timestamp("us", "Europe/Oslo")), True),
         (pa.array(['{"a": 1, "b": 2}'], pa.json_()), pa.array(['{"b":2,"a":1.0}']), True),
@@ -60,6 +68,8 @@ def test_values_agree_whatever_their_types(left, right, same):
         ([1.234, 5.678], [1.23, 5.68], "rounded to 2 decimals"),
         ([None, "a"], ["", "a"], "NULL became empty"),
         ([3, 7], [300, 700], "all multiplied by 100"),
+        ([3, 6], [1, 2], "all multiplied by 1/3"),
+        ([NOON.replace(microsecond=n) for n in (1, 9)], [NOON.replace(second=1)] * 2, None),
         ([3, 7], [4, 9], None),
     ],
 )
@@ -212,3 +222,100 @@ def test_no_copy_of_a_parquet_footer_outlives_its_row_group(tmp_path):
         assert sum(type(each) is pq.FileMetaData for each in gc.get_objects()) < 10
     finally:
         gc.enable()
+
+
+def test_a_guess_about_a_file_is_a_warning_and_no_difference(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.csv").write_bytes("id,name\n1,Zoë\n".encode("cp1252"))
+    (tmp_path / "b.csv").write_bytes("id,name\n1,Zoë\n".encode())
+    for form in ("text", "json", "html"):
+        shown = sureflow("a.csv", "b.csv", "--format", form, expect=0).stdout
+        assert "not UTF-8" in shown and "1,Zo" in shown and "encoding" in shown
+    (tmp_path / "sureflow.yaml").write_text("sources: {a: {from: a.csv, sensitive: [name]}}")
+    shown = sureflow("a", "b.csv", expect=0).stdout
+    assert "not UTF-8" in shown and "Zo" not in shown
+
+
+def test_a_condition_that_no_row_meets_is_a_warning():
+    left, right = (pa.table({"k": [None, "a"], "v": [n, n]}) for n in (1, 2))
+    assert "no row meets" in str(sf.diff(left, right, where="k <> 'a'"))
+    assert not sf.diff(left, left, where="k = 'a'").warnings
+
+
+@pytest.mark.parametrize(
+    ("cells", "values", "same"),
+    [
+        (["12345", "1.10"], ["12345", "1.10"], True),
+        (["12345", "1.10"], ["12345", "1.1"], False),
+        (["", ""], pa.array([None, None], pa.int32()), True),
+        (["t", "f"], [True, False], True),
+        (["t", "x"], [True, None], False),
+        (["007", "8"], [7, 8], False),
+    ],
+)
+def test_a_delimited_file_has_no_types_of_its_own_to_differ_in(tmp_path, cells, values, same):
+    (tmp_path / "a.csv").write_text("id,v\n1,{}\n2,{}\n".format(*cells))
+    table = pa.table({"id": [1, 2], "v": values})
+    assert sf.diff(tmp_path / "a.csv", table).same == same
+    assert sf.diff(table, tmp_path / "a.csv").same == same
+
+
+def test_one_odd_value_in_a_file_is_one_changed_row(tmp_path):
+    for name, last in (("a", "6"), ("b", "n/a")):
+        (tmp_path / f"{name}.csv").write_text(f"id,v\n1,5\n2,{last}\n")
+    found = sf.diff(tmp_path / "a.csv", tmp_path / "b.csv", key="id")
+    assert (found.changed, found.problems) == (1, [])
+
+
+def test_rows_of_a_repeated_key_meet_their_nearest_partners():
+    left = pa.table({"k": [1] * 4, "tag": [*"aabb"], "v": [1.0, 5.0, 2.0, 3.0]})
+    right = pa.table({"k": [1] * 4, "tag": [*"bbaa"], "v": [3.01, 2.01, 5.01, 1.01]})
+    assert sf.diff(left, right, key="k", tolerance={"v": 0.1}).within_tolerance == 4
+
+
+def test_every_table_means_those_of_other_schemas_too(tmp_path):
+    for number, name in enumerate("ab"):
+        with duckdb.connect(tmp_path / f"{name}.duckdb") as connection:
+            connection.execute("create table t as select 1 as n; create schema sales")
+            connection.execute(f"create table sales.t as select {number} as n")
+    left, right = (f"duckdb:{tmp_path}/{name}.duckdb#" for name in "ab")
+    found = sf.diff(left + "*", right + "*")
+    assert {name: each.same for name, each in found.items()} == {"t": True, "sales.t": False}
+    assert sf.diff(left + "main.*", right + "main.*")
+
+
+def test_nothing_of_a_frame_is_lost_on_its_way_to_arrow():
+    import pandas as pd
+
+    assert not sf.diff(*(pd.DataFrame({"v": [1, 2]}, index=[*order]) for order in ("ab", "ba")))
+    assert sf.diff(pd.DataFrame({"v": [1, 2]}, index=[7, 3]), pa.table({"v": [1, 2]}))
+    for values in ([NOON.date(), NOON], [pd.Timestamp(1, unit="ns"), None]):
+        frame = pd.DataFrame({"v": pd.Series(values, dtype=object)})
+        with pytest.raises(sf.errors.SureflowError, match="`v`"):
+            sf.diff(frame, frame)
+    days = pd.DataFrame({"v": pd.Series([NOON.date(), pd.NaT], dtype=object)})
+    assert sf.diff(days, pa.table({"v": [NOON.date(), None]}))
+    twice = pa.table([[1], [2]], ["a", "a"])
+    with pytest.raises(sf.errors.UsageError, match="not a table"):
+        sf.diff(twice, twice)
+
+
+def test_an_excluded_column_of_a_frame_may_have_any_type():
+    table = pa.table({"id": [1], "took": pa.array([1], pa.duration("s"))})
+    assert sf.diff(table, table, exclude="took")
+    left, right = (pa.table({"id": [1], "a": [1], "A": [n]}) for n in (1, 2))
+    assert not sf.diff(left, right, exclude="a")
+    with pytest.raises(sf.errors.UsageError, match="neither table"):
+        sf.diff(left, right, exclude="b")
+
+
+def test_a_table_with_no_snapshot_can_agree_without_its_zero_dates(mariadb_server):
+    database = mariadb_server.new_database()
+    database.run(
+        "set sql_mode = ''; create table t (id int primary key, day date) engine MyISAM;"
+        "insert into t values (1, '0000-00-00')"
+    )
+    table = f"{database.url}#t"
+    found = sf.diff(table, pa.table({"id": [1]}), exclude="day")
+    assert found.same and "no snapshot" in found.warnings[0]
+    assert not sf.diff(table, table)

@@ -122,3 +122,29 @@ def test_the_right_to_read_is_enough(postgres, fetched):
     )
     table = f"{postgres.server.url(postgres.name, reader)}#t"
     assert sf.diff(table, table).same and not fetched
+
+
+def test_an_excluded_column_need_not_be_readable(two, fetched):
+    for database in two:
+        database.run(
+            "create table t (id int primary key, until timestamptz, n int unique);"
+            "insert into t values (1, 'infinity', 5)"
+        )
+    assert diff(two, exclude=["UNTIL", "n"]).same and not fetched
+    assert diff(two, exclude=["until", "n"], where="n = 5").left == 1
+    assert not diff(two).same
+
+
+@pytest.mark.parametrize(
+    ("type_", "value", "same"),
+    [
+        ("char(3)", "ab", True),
+        ("text", "ab", True),
+        ("text", "ab   ", True),
+        ("text", "ab ", False),
+    ],
+)
+def test_padding_is_no_part_of_a_value(two, type_, value, same):
+    for database, (own, text) in zip(two, [("char(5)", "ab"), (type_, value)], strict=True):
+        database.run(f"create table t (v {own} primary key); insert into t values ('{text}')")
+    assert diff(two).same == diff(two[::-1]).same == same

@@ -23,6 +23,8 @@ from sureflow.plan.types import Field, Schema, Value
 
 Convert: TypeAlias = Callable[[Any], Any]
 _DIGITS_OF_A_DOUBLE = 15
+_WHOLE_FLOATS, _WHOLE_DOUBLES = 2**24, 2**53
+"""From here on some integers are missing, so a value's shortest digits name another number."""
 _MICROSECONDS_OF_A_DAY = decimal.Decimal(86_400_000_000)
 
 
@@ -42,7 +44,7 @@ class Columns:
     pairs: Sequence[ColumnPair]
     only_left: Sequence[str]
     only_right: Sequence[str]
-    incomparable: dict[str, tuple[str, str]]
+    incomparable: dict[str, tuple[t.Type, t.Type]]
     """The two types of each column whose values can't be compared."""
 
     def named(self, name: str, option: str) -> ColumnPair:
@@ -91,11 +93,14 @@ def match_columns(
         elif converts := _converts(field.type, (match := theirs.pop(other)).type):
             pairs.append(ColumnPair((field, match), converts))
         else:
-            incomparable[name] = (str(field.type), str(match.type))
+            incomparable[name] = (field.type, match.type)
     return Columns(pairs, only_left, list(theirs), incomparable)
 
 
 def _converts(a: t.Type, b: t.Type) -> tuple[Convert, Convert] | None:
+    if (widths := (_padded_width(a), _padded_width(b)))[0] != widths[1] and a == b:
+        mine, theirs = widths
+        return partial(_unpadded, mine or theirs), partial(_unpadded, theirs or mine)
     if _hash_alike(a, b):
         return _unchanged, _unchanged
     kinds = {type(a), type(b)}
@@ -111,6 +116,8 @@ def _converts(a: t.Type, b: t.Type) -> tuple[Convert, Convert] | None:
         return partial(_nested_as_json, a), _as_json
     if isinstance(a, t.Json | t.String) and isinstance(b, t.List | t.Struct):
         return _as_json, partial(_nested_as_json, b)
+    if isinstance(a, t.List | t.Struct) and _write_alike(a, b):
+        return partial(_nested_as_json, a), partial(_nested_as_json, b)
     if kinds == {t.String, t.Uuid}:
         return (_as_text, _unchanged) if a == t.UUID else (_unchanged, _as_text)
     return None
@@ -125,9 +132,31 @@ def _hash_alike(a: t.Type, b: t.Type) -> bool:
         case t.Struct(fields=own), t.Struct(fields=others) if len(own) == len(others):
             pairs = zip(own, others, strict=True)
             return all(
-                m.casefold() == n.casefold() and _hash_alike(x, y) for (m, x), (n, y) in pairs
+                _spelled(m, dict(others)) == n and _hash_alike(x, y) for (m, x), (n, y) in pairs
             )
     return a == b or (type(a) is type(b) and isinstance(a, t.Float | t.Timestamp))
+
+
+def _write_alike(a: t.Type, b: t.Type) -> bool:
+    """Whether equal values give equal JSON, which has one type of number and no order of keys."""
+    match a, b:
+        case t.List(element=mine), t.List(element=theirs):
+            return _write_alike(mine, theirs)
+        case t.Struct(fields=own), t.Struct(fields=others) if (
+            dict(own).keys() == dict(others).keys()
+        ):
+            are_distinct = len({name.casefold() for name, _ in own}) == len(own)
+            return are_distinct and all(_write_alike(x, dict(others)[name]) for name, x in own)
+    return a == b or t.NULL in (a, b) or (isinstance(a, t.Number) and isinstance(b, t.Number))
+
+
+def _padded_width(type_: t.Type) -> int | None:
+    return type_.mark.width if isinstance(type_, t.String) and type_.mark else None
+
+
+def _unpadded(width: int | None, array: Any) -> Any:
+    """A char(n) value agrees with its text, whether that was copied with its padding or without."""
+    return pc.if_else(pc.equal(pc.utf8_length(array), width), pc.ascii_rtrim(array, " "), array)
 
 
 def _unchanged(array: Any) -> Any:
@@ -157,6 +186,9 @@ def _as_double(array: Any) -> Any:
     else:
         texts = array.cast(pa.string())
         doubles = texts.cast(pa.float64())
+        if pa.types.is_floating(array.type):
+            exact = array.cast(pa.float64())
+            doubles = pc.if_else(pc.less(pc.abs(exact), _WHOLE_FLOATS), doubles, exact)
         longest = pc.max(pc.binary_length(texts)).as_py() or 0
         if longest > _DIGITS_OF_A_DOUBLE and not pa.types.is_floating(array.type):
             pairs = zip(texts.to_pylist(), doubles.to_pylist(), strict=True)
@@ -165,9 +197,11 @@ def _as_double(array: Any) -> Any:
 
 
 def _unless_kept(text: str | None, double: float) -> str | None:
-    if text is None or decimal.Decimal(text) in (decimal.Decimal(repr(double)), double):
+    if text is None or (number := decimal.Decimal(text)) == double:
         return None
-    return text
+    return (
+        None if abs(double) < _WHOLE_DOUBLES and number == decimal.Decimal(repr(double)) else text
+    )
 
 
 def _as_json(array: Any) -> Any:

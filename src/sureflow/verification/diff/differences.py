@@ -15,7 +15,7 @@ from sureflow.verification.diff.columns import ColumnPair, values_of
 from sureflow.verification.diff.patterns import pattern_of
 from sureflow.verification.diff.results import WITHHELD, Example, TableDiff
 from sureflow.verification.diff.sides import Side
-from sureflow.verification.diff.tolerance import exceeds
+from sureflow.verification.diff.tolerance import exceeds, roughly
 
 _EXAMPLES = 3
 _VALUES_FOR_A_PATTERN = 1000
@@ -50,6 +50,8 @@ class Differences:
     def add(self, left: pa.RecordBatch, right: pa.RecordBatch) -> None:
         """Equal rows cancel first, so that of a repeated key only the differing ones are paired."""
         _, (left, right) = self._paired([left, right], self._pairs)
+        if self._tolerances:
+            left, right = map(self._in_order, self._sides, (left, right))
         if self._key:
             partners, (left, right) = self._paired([left, right], self._key)
             self._add_changed(partners)
@@ -72,6 +74,13 @@ class Differences:
                 result.patterns[name] = (
                     pattern if is_whole else f"{pattern}, in a sample of {len(sample):,}"
                 )
+
+    def _in_order(self, side: Side, rows: pa.RecordBatch) -> pa.RecordBatch:
+        """Rows of a repeated key are paired in order, so sorting brings near values together."""
+        exact = [pair for pair in self._pairs if pair.name not in self._tolerances]
+        near = (pair.fields[side.index] for pair in self._pairs if pair not in exact)
+        values = [roughly(rows.column(field.name)) for field in near]
+        return rows.take(np.lexsort([*values, side.hashes(rows, exact)[0]]))
 
     def _paired(
         self, batches: Sequence[Any], pairs: Sequence[ColumnPair]

@@ -11,7 +11,7 @@ from sureflow.verification.diff.tolerance import distance
 Pairs = Sequence[tuple[Any, Any]]
 
 _SPANS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
-_MOST_DECIMALS = 12
+_MOST_DECIMALS, _MOST_DIGITS = 12, 80
 _SIMPLE: dict[str, Callable[[Any, Any], bool]] = {
     "NULL became empty": lambda a, b: a is None and b == "",
     "empty became NULL": lambda a, b: a == "" and b is None,
@@ -65,7 +65,10 @@ def _cut_times(pairs: Pairs, gaps: Sequence[Fraction]) -> Iterator[str]:
     for name, micros in (("seconds", 10**6), ("milliseconds", 10**3)):
         is_whole = all(getattr(b, "microsecond", 1) % micros == 0 for _, b in pairs)
         if is_whole and all(abs(gap) < Fraction(micros, 10**6) for gap in gaps):
-            yield f"{'cut' if max(gaps) < 0 else 'rounded'} to whole {name}"
+            if max(gaps) < 0:
+                yield f"cut to whole {name}"
+            elif all(abs(gap) <= Fraction(micros, 2 * 10**6) for gap in gaps):
+                yield f"rounded to whole {name}"
 
 
 def _span(seconds: Fraction) -> str:
@@ -74,4 +77,5 @@ def _span(seconds: Fraction) -> str:
 
 
 def _number(value: Fraction) -> str:
-    return f"{decimal.Decimal(value.numerator) / value.denominator:f}"
+    rounded = decimal.Context(prec=_MOST_DIGITS).divide(value.numerator, value.denominator)
+    return f"{rounded:f}" if rounded == value else str(value)

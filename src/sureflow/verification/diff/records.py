@@ -21,6 +21,8 @@ from sureflow.verification.diff.comparison import DiffOptions
 from sureflow.verification.diff.sides import Side
 
 _BAD_RECORDS_SHOWN = 3
+_NO_DIFFERENCE = ("SF553", "SF554", "SF555", "SF572")
+"""Guesses about a file, and a table with no snapshot. Any other warning may mean hidden data."""
 
 
 class Records:
@@ -85,7 +87,15 @@ class Records:
             shown = "; ".join(f"{bad.place}: {bad.reason}" for bad in self._bad)
             details = "" if self._options.sensitive else f" ({shown})"
             yield f"records that can't be read on the {name}: {self.bad_count:,}{details}"
-        yield from (f"on the {name}, {each.message}" for each in self.snapshot.warnings)
+        hiding = (each for each in self.snapshot.warnings if each.code not in _NO_DIFFERENCE)
+        yield from (f"on the {name}, {each.message}" for each in hiding)
+
+    def warnings(self) -> Iterator[str]:
+        for each in self.snapshot.warnings:
+            if each.code in _NO_DIFFERENCE:
+                cause = None if self._options.sensitive else each.cause  # which quotes a value
+                words = filter(None, (each.message, cause, each.next_step))
+                yield f"on the {self._side.name}, {'; '.join(words)}"
 
     def _filtered(self, where: Condition) -> Iterator[pa.RecordBatch]:
         scan = r.scan("table", self.schema)

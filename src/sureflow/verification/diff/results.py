@@ -57,6 +57,8 @@ class TableDiff:
     """For each side that has any, how many keys stand in more than one row."""
     problems: list[str] = field(default_factory=list)
     """Differences other than of rows: columns that don't match, and records that can't be read."""
+    warnings: list[str] = field(default_factory=list)
+    """What the reader of the result should know, such as a guess about a file. No difference."""
     rows: pa.Table | None = None
     """Each differing row: its `difference`, and its columns as `left.NAME` and `right.NAME`."""
 
@@ -85,6 +87,7 @@ class TableDiff:
     def _lines(self) -> Iterator[str]:
         yield self.summary()
         yield from (f"  {problem}" for problem in self.problems)
+        yield from (f"  warning: {warning}" for warning in self.warnings)
         for kind, count in (("only_left", self.only_left), ("only_right", self.only_right)):
             if count:
                 yield f"  {count:,} only on the {kind.removeprefix('only_')}"
@@ -102,7 +105,7 @@ class TableDiff:
 
     def to_json(self) -> dict[str, Any]:
         counts = ("left", "right", "only_left", "only_right", "changed")
-        more = ("patterns", "within_tolerance", "repeated_keys", "problems")
+        more = ("patterns", "within_tolerance", "repeated_keys", "problems", "warnings")
         return {
             "status": "same" if self.same else "different",
             "rows": {name: getattr(self, name) for name in counts},

@@ -37,10 +37,12 @@ def diff_snapshots(
     """`writer` gets every differing row. `work` is a folder for temporary files."""
     comparison = Comparison([snapshot.table for snapshot in snapshots], options)
     result = comparison.result
+    stopped = threading.Event()
     if not comparison.pairs:
         result.left, result.right = (snapshot.count() for snapshot in snapshots)
+        for side, snapshot in zip(comparison.sides, snapshots, strict=True):
+            result.warnings += Records(side, snapshot, options, work, stopped).warnings()
         return result
-    stopped = threading.Event()
     tables = [
         _Table(side, Records(side, snapshot, options, work, stopped), work)
         for side, snapshot in zip(comparison.sides, snapshots, strict=True)
@@ -74,8 +76,11 @@ def diff_snapshots(
     result.left, result.right = (table.rows for table in tables)
     for table in tables:
         result.problems += table.records.problems()
+        result.warnings += table.records.warnings()
         if table.repeated_keys:
             result.repeated_keys[table.side.name] = table.repeated_keys
+    if result.same and count and not result.left:
+        result.warnings.append("no row meets the condition, so none was compared")
     return result
 
 

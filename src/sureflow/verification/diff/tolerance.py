@@ -53,7 +53,7 @@ def exceeds(pair: ColumnPair, sides: Sequence[pa.Array], allowed: Fraction) -> A
 
     Doubles decide the clear cases, and exact arithmetic those at the limit.
     """
-    left, right = map(_roughly, sides)
+    left, right = map(roughly, sides)
     with np.errstate(all="ignore"):
         excess = np.abs(right - left) - float(min(allowed, Fraction(1e308)))
         is_beyond = ~(excess < 0)
@@ -63,7 +63,7 @@ def exceeds(pair: ColumnPair, sides: Sequence[pa.Array], allowed: Fraction) -> A
     return is_beyond
 
 
-def _roughly(array: pa.Array) -> Any:
+def roughly(array: pa.Array) -> Any:
     """Numbers, or times in seconds, as doubles. NULL becomes NaN."""
     unit = 1.0
     if pa.types.is_date32(array.type):

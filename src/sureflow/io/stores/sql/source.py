@@ -26,6 +26,8 @@ class SqlReader(Reader, Generic[S, T]):
     declared: Schema = field(default_factory=lambda: Schema(()))
     measured: dict[str, Any] = field(default_factory=dict)
     """The types that `describe` last chose by the rows. The plan was proved for them."""
+    choose: Callable[[Sequence[str]], Sequence[str]] = list
+    """Takes the table's columns, and returns those that are read."""
 
     @abstractmethod
     def schema(self, session: S, relation: T, wanted: Mapping[str, t.Type]) -> Schema:
@@ -36,6 +38,9 @@ class SqlReader(Reader, Generic[S, T]):
 
     def declaring(self, declared: Schema) -> Reader:
         return CastReader(str(self.name), replace(self, declared=declared, measured={}), declared)
+
+    def selecting(self, choose: Callable[[Sequence[str]], Sequence[str]]) -> Reader:
+        return replace(self, choose=choose)
 
     def describe(self) -> Table:
         self.measured.clear()
@@ -53,6 +58,9 @@ class SqlReader(Reader, Generic[S, T]):
         return relation
 
     def table(self, session: S, relation: T) -> Table:
+        columns = {name: relation.columns[name] for name in self.choose([*relation.columns])}
+        keys = [key for key in relation.keys if columns.keys() >= set(key)]
+        relation = replace(relation, columns=columns, keys=keys)
         declared = match_declared(str(self.name), list(relation.columns), self.declared)
         schema = self.schema(session, relation, {name: f.type for name, f in declared.items()})
         rules = (

@@ -27,9 +27,10 @@ class TableReader(SqlReader[Session, Relation]):
 
     def snapshot(self, work: Path) -> SourceSnapshot:
         with self.store.transaction(f"read `{self.name}`") as session:
-            database, table = session.database, self.table(session, self.find(session))
+            database, relation = session.database, self.find(session)
+            table = self.table(session, relation)
             names, source = table.schema.names, quoted(self.name.name)
-            rowid = catalog.rowid_name(database, self.name, [*names])
+            rowid = catalog.rowid_name(database, self.name, [*relation.columns])
             # With the table's name, since SQLite takes a quoted name that it lacks for text.
             columns = ", ".join(f"{source}.{quoted(name)}" for name in names)
             rows = database.execute(

@@ -1,0 +1,104 @@
+"""How the two tables of a `diff` are read, so that only their values can make them differ."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from sureflow.io.protocol import BadRecord, Reader, SourceSnapshot
+from sureflow.plan import types as t
+from sureflow.plan.rules import Table
+from sureflow.plan.types import Field, Schema
+from sureflow.verification.diff.columns import match_columns
+from sureflow.verification.diff.comparison import DiffOptions
+
+Choose = Callable[[Sequence[str]], Sequence[str]]
+
+
+class Exclusion:
+    """Keeps excluded columns from being read, since they may hold what sureflow can't."""
+
+    def __init__(self, options: DiffOptions) -> None:
+        self._options, self._dropped = options, set[str]()
+        needed = " ".join([options.where or "", *options.columns]).casefold()
+        self._names = {n.casefold() for n in options.exclude if n.casefold() not in needed}
+
+    def choose(self, names: Sequence[str]) -> Sequence[str]:
+        folded = [name.casefold() for name in names]
+        dropped = {name for name in self._names if folded.count(name) == 1}
+        if len(dropped) == len(names):
+            return names
+        self._dropped |= dropped
+        return [name for name in names if name.casefold() not in dropped]
+
+    def options_for(self, snapshots: Sequence[SourceSnapshot]) -> DiffOptions:
+        """Return the options, without the exclusion of columns that neither side has read."""
+        gone = self._dropped - {f.name.casefold() for s in snapshots for f in s.table.schema}
+        exclude = [name for name in self._options.exclude if name.casefold() not in gone]
+        return replace(self._options, exclude=exclude)
+
+
+@dataclass(frozen=True)
+class FrameReader(Reader):
+    """An Arrow table or a data frame."""
+
+    frame: Any
+    choose: Choose = list
+
+    def selecting(self, choose: Choose) -> Reader:
+        return replace(self, choose=choose)
+
+    def describe(self) -> Table:
+        return self.snapshot(Path()).table
+
+    def snapshot(self, work: Path) -> SourceSnapshot:
+        from sureflow.io.api.memory_source import MemorySnapshot
+        from sureflow.io.rows.changes import Change, canonical
+        from sureflow.plan.arrow import as_arrow, plan_schema
+
+        rows = as_arrow(self.frame)
+        rows = rows.select(self.choose(rows.column_names))
+        schema = plan_schema(rows.schema, "the table")
+        held, none = canonical(rows, schema, "the table"), Change.none(schema)
+        return MemorySnapshot(
+            "the table", Table(schema), {"state": ""}, lambda: held, lambda since: none
+        )
+
+
+@dataclass(frozen=True)
+class FileTable:
+    """A file or glob that is no source of a project, so that its types are only inferred."""
+
+    pattern: str
+    folder: Path
+
+    def reader(self, declared: Sequence[Field] = ()) -> Reader:
+        from sureflow.io.files import FileOptions, file_reader
+
+        schema = Schema(tuple(declared))
+        return file_reader(self.pattern, self.pattern, self.folder, FileOptions(), schema, None)
+
+    def types_to_compare(self, own: SourceSnapshot, other: SourceSnapshot) -> list[Field]:
+        """Return other types for the columns whose inferred one can't be compared.
+
+        Text is never read as a number, since `007` would then agree with 7.
+        """
+        from sureflow.io.files.input_files import JSON_ENDINGS, ending_of
+
+        ending, fields = ending_of(self.pattern), list[Field]()
+        if ending == "parquet":
+            return fields
+        is_delimited = ending not in (*JSON_ENDINGS, "xlsx")
+        columns = match_columns(own.table.schema, other.table.schema, (), ())
+        for name, (mine, theirs) in columns.incomparable.items():
+            if mine == t.STRING:
+                has_words = is_delimited and isinstance(theirs, t.Boolean | t.Binary)
+                fields += [Field(name, theirs)] * (has_words or _is_all_null(own, name))
+            elif theirs == t.STRING and is_delimited:
+                fields.append(Field(name, t.STRING))
+        return fields
+
+
+def _is_all_null(snapshot: SourceSnapshot, column: str) -> bool:
+    items = snapshot.read(None, [column])
+    return all(isinstance(item, BadRecord) or item[0].null_count == len(item) for item in items)
