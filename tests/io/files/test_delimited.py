@@ -168,11 +168,52 @@ def test_an_unstated_code_page_is_a_warning_with_a_value(text, above):
         assert not read_content(content.encode("cp1252"), encoding="cp1252").warnings
 
 
-@pytest.mark.parametrize(("text", "encoding"), [("květen", "cp1250"), ("Привет", "cp1251")])
+@pytest.mark.parametrize(("text", "encoding"), [("květen", "cp1250"), ("Łódź", "cp1250")])
 def test_another_code_page_is_never_read_in_silence(text, encoding):
     content = f"a,b\n1,{text}\n".encode(encoding)
     assert "`encoding`" in warned(read_content(content))
     assert read_content(content, encoding=encoding).rows == [(1, text)]
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Иван Петров,Москва", "cp1251"),
+        ("Иван Петров,Москва", "koi8-r"),
+        ("Γιώργος Παπαδόπουλος,Αθήνα", "cp1253"),
+        ("やまだ たろう,とうきょう", "cp932"),
+    ],
+)
+def test_another_script_is_refused_until_its_encoding_is_stated(text, encoding):
+    content = f"name,city\n{text}\n".encode(encoding)
+    with pytest.raises(StoreError, match=f"(?s){encoding}.*`encoding`"):
+        read_content(content)
+    assert read_content(content, encoding=encoding).rows == [tuple(text.split(","))]
+
+
+def test_a_damaged_line_does_not_garble_the_others():
+    found = read_content(
+        ("id,name\n" + "1,Zoë\n" * 9).encode() + "2,Größe Ärger\n".encode("cp1252")
+    )
+    assert (set(found.rows), [bad.place for bad in found.bad]) == ({(1, "Zoë")}, ["f.csv:11"])
+
+
+@pytest.mark.parametrize(
+    ("content", "saved", "stated"),
+    [
+        ("a,b\n1,café", "cp1252", None),
+        ("a,b\r\n1,café\r\n", "utf-16-le", None),
+        ("a,b\n1,café\n", "utf-32-le", "utf-32"),
+        ("a,b\n1,café\n", "utf-32-be", "utf-32"),
+    ],
+)
+def test_a_short_file_with_no_byte_order_mark(content, saved, stated):
+    assert read_content(content.encode(saved), encoding=stated).rows == [(1, "café")]
+
+
+def test_a_file_that_is_not_in_its_stated_encoding_is_refused():
+    with pytest.raises(StoreError):
+        read_content("a,b\n1,2\n", encoding="utf-32")
 
 
 @pytest.mark.parametrize(
@@ -255,6 +296,7 @@ def test_a_header_of_several_rows():
     ("content", "told"),
     [
         ("id,qtyitem,price\n1,2,bolt,\n2,7,nut,\n", "more fields"),
+        ("id,name,\n" + "1,Jo,\n" * 70 + "2,Doe, Al\n", "no name"),
         ("id,weight\n,kg\n1,5\n2,7\n", "several rows"),
         ("day,Travel,,Total\n,Air,Rail,\nMon,£1,£2,£3\n", "several rows"),
         ("Group,Sales\n\nid,a,b\n1,2,3\n", "several rows"),

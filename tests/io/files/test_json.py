@@ -153,3 +153,8 @@ def test_values_that_only_some_writers_give():
 def test_a_record_spread_over_lines():
     record = {"v": {"tags": ["a\nb", None], "n": 1}}
     assert read_content(json.dumps([record], indent=1), "f.json").rows == [(record["v"],)]
+
+
+def test_a_string_of_spaces_among_dates_is_not_made_null():
+    found = read_content('{"a": "2024-01-01"}\n{"a": " "}\n', "f.jsonl")
+    assert found.column("a") == ["2024-01-01", " "]

@@ -83,11 +83,18 @@ def test_text_with_a_point_beside_decimal_commas():
     assert not read_content(workbook(data=[["n"], [1.501]]), "f.xlsx").warnings
 
 
+def test_a_number_cell_does_not_say_how_text_with_a_comma_is_meant():
+    content = workbook(data=[["n"], ["1,500"], [2.5]])
+    assert "'1,500'" in read_content(content, "f.xlsx").warnings[0].cause
+    assert read_content(content, "f.xlsx", decimal=",").column("n") == [1.5, 2.5]
+
+
 def test_a_sheet_without_a_header_or_without_its_last_name():
     content = workbook(data=[[1, "x"], [2]])
     assert read_content(content, "f.xlsx", header=False).rows == [(1, "x"), (2, None)]
     content = workbook(data=[["a", "b"], [1, 2, "x"], [3, 4, "y"]])
     assert read_content(content, "f.xlsx").column("column3") == ["x", "y"]
+    assert "`column3`" in read_content(content, "f.xlsx").warnings[0].cause
 
 
 def with_other_part_names(content):

@@ -37,8 +37,8 @@ class Findings:
     blank_rows: int = 0
     unnamed: set[str] = field(default_factory=set)
     """The default names of columns that a header leaves without one."""
-    dotted_texts: dict[str, str] = field(default_factory=dict)
-    """For columns of a sheet, a cell such as `1.500` that was saved as text, not as a number."""
+    text_numbers: dict[str, str] = field(default_factory=dict)
+    """For columns of a sheet, a cell such as `1.500` or `1,500` that was saved as text."""
 
     def warn(self, code: str, place: Place, message: str, cause: str, advice: str) -> None:
         """A glob of like files warns once."""

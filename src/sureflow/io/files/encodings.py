@@ -11,9 +11,13 @@ from sureflow.io.files.cells import Input
 from sureflow.io.files.input_files import Part
 
 _MARKED = ("utf-8-sig", "utf-16", "utf-32")
-# Given more code pages to choose from, chardet names a wrong one for most short Western texts.
-_UNSTATED = (*_MARKED, "ascii", "utf-8", "utf-16-le", "utf-16-be", "cp1252")
-_ASCII = bytes(range(128))
+_UNICODE = (*_MARKED, "utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
+# Given other Latin code pages too, chardet names a wrong one for most short Western texts.
+_OTHER_SCRIPTS = ("cp1251", "koi8-r", "cp866", "cp1253", "cp1255", "cp932", "cp949", "gb18030")
+_CANDIDATES = (*_UNICODE, "ascii", "cp1252", *_OTHER_SCRIPTS)
+_CHANCE = 0.04
+"""Up to this confidence, chardet takes some short Western texts for another script."""
+_HEAD_BYTES = 1 << 14
 
 
 def _keep_invalid(error: UnicodeError) -> tuple[str, int]:
@@ -27,36 +31,46 @@ codecs.register_error("sureflow.keep_invalid", _keep_invalid)
 
 def encoding_of(file: Input) -> str:
     """Return the stated encoding, unless a byte-order mark overrules it, or else chardet's."""
-    stated = file.options.encoding
+    stated = file.options.encoding and codecs.lookup(file.options.encoding).name
     sample = _sample(file.part, search=not stated)
     # The byte past `max_bytes` tells chardet that the sample may end inside a character.
-    result = chardet.detect(sample + b" ", max_bytes=len(sample) or 1, include_encodings=_UNSTATED)
+    result = chardet.detect(
+        sample + b" ", max_bytes=len(sample) or 1, include_encodings=_CANDIDATES
+    )
     detected = codecs.lookup(result["encoding"] or "utf-8").name
     if stated:
-        stated = codecs.lookup(stated).name
-        return detected if detected in _MARKED or detected.startswith(stated) else stated
+        unmarked = f"{stated}-le" if stated in ("utf-16", "utf-32") else stated
+        return detected if detected in _MARKED or detected.startswith(stated) else unmarked
+    words = b" ".join(word for word in sample.split() if not word.isascii())
+    if detected not in _UNICODE and words:
+        if detected in _OTHER_SCRIPTS and result["confidence"] > _CHANCE:
+            cause = f"as {detected}, it has text such as {words.decode(detected, 'replace')!r:.80}"
+            advice = f"set `encoding` to {detected} if that is right, or else to its own"
+            raise file.error("SF541", None, f"{file.part.label} is not UTF-8", advice, cause)
+        detected, message = "cp1252", "a file is not UTF-8, and was read as cp1252"
+        cause = f"that gives text such as {words.decode(detected, 'replace')!r:.80}"
+        advice = "set `encoding` to cp1252 if that is right, or to another such as cp1250 or utf-8"
+        file.found.warn("SF553", file.part.place(), message, cause, advice)
     if detected not in ("ascii", "utf-8", "utf-8-sig"):
         file.found.notes.append(f"encoding {detected}")
-    words = [word for word in sample.split() if not word.isascii()]
-    if words and not detected.startswith("utf"):
-        cause = f"that gives text such as {b' '.join(words).decode(detected, 'replace')!r:.80}"
-        advice = f"set `encoding` to {detected} if that is right, or to another such as cp1250"
-        message = f"a file is not UTF-8, and was read as {detected}"
-        file.found.warn("SF553", file.part.place(), message, cause, advice)
     return detected
 
 
 def _sample(part: Part, *, search: bool) -> bytes:
-    """Return the first line and, if that is ASCII, a line with many other bytes."""
+    """Return the first line and, if that is ASCII, the first that is not, or else the longest.
+
+    With more lines, a single damaged one would rule out UTF-8 for the whole file.
+    """
     with part.open() as file:
-        first, *lines = file.read(1 << 14).splitlines(keepends=True) or [b""]
-        if not first.isascii():
-            return first
-        lines[-1:] = [b"".join(lines[-1:]) + file.readline(1 << 14)]
-        while search and b"".join(lines).isascii() and (more := file.read(1 << 20)):
-            if not more.isascii():
-                lines = (more + file.readline(1 << 20)).splitlines(keepends=True)
-    return first + max(lines, key=lambda line: (len(line.translate(None, _ASCII)), len(line)))
+        head = file.read(_HEAD_BYTES) + file.readline(_HEAD_BYTES)
+        first, *lines = head.splitlines(keepends=True) or [b""]
+        while search and head.isascii() and (head := file.read(1 << 20)):
+            if not head.isascii():
+                lines = (head + file.readline(1 << 20)).splitlines(keepends=True)
+    longest = max(lines, key=len, default=b"")
+    line = next((line for line in lines if not line.isascii()), longest) if first.isascii() else b""
+    # At the end of the file, a last letter such as `é` is no UTF-8 character that was cut short.
+    return first + line + b"\n" * (len(line) < _HEAD_BYTES and not line[-1:].isascii())
 
 
 def utf8_chunks(file: Input, skip: int, size: int = 0) -> Iterator[bytes]:

@@ -129,8 +129,8 @@ class Evidence:
         doubtful = rivals.contested if rivals.spellings[1:] and not rivals.shown() else None
         if spelling == numbers.POINT and not self._has_comma and found.delimiters <= {","}:
             doubtful = None  # between commas, 1.234 is a fraction
-        if spelling == numbers.POINT and name in found.dotted_texts and not self._options.decimal:
-            doubtful = found.dotted_texts[name]
+        if spelling == numbers.POINT and name in found.text_numbers and not self._options.decimal:
+            doubtful = found.text_numbers[name]
             if self._comma in shown:
                 raise _ambiguous_numbers(name, place, doubtful)
         if doubtful and type_ != t.STRING:

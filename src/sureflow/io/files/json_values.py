@@ -97,7 +97,7 @@ class JsonEvidence(Evidence):
         if self._declared is None:
             self._shape.add(texts)
         if self.open and len(strings := texts.filter(pc.starts_with(texts, '"')).unique()):
-            self._has_empty |= pc.equal(strings, '""').true_count > 0
+            self._has_empty |= numbers.matches(strings, r'"( |\\[nrt])*"').true_count > 0
             super().add(plain_texts(strings))
 
     def settle(

@@ -14,7 +14,7 @@ from sureflow.io.fs.atomic_files import write_json
 from sureflow.plan.arrow import arrow_schema, plan_schema
 from sureflow.plan.types import Schema
 
-_FORMAT = "sureflow-file-survey/3"
+_FORMAT = "sureflow-file-survey/4"
 """It changes with any rule of detection or inference."""
 
 
@@ -32,13 +32,7 @@ class Survey:
 def store_survey(path: Path, key: str, survey: Survey) -> None:
     schema = base64.b64encode(arrow_schema(survey.schema).serialize()).decode()
     warnings = [astuple(warning) for warning in survey.warnings]
-    body = [
-        schema,
-        survey.spellings,
-        survey.notes,
-        warnings,
-        survey.digest,
-    ]
+    body = [schema, survey.spellings, survey.notes, warnings, survey.digest]
     with suppress(OSError):
         write_json(
             path, {"format": _FORMAT, "seal": _seal(key, body), "survey": body}, durable=False

@@ -70,6 +70,12 @@ class TextTable:
                 fields.append(declared.get(name, t.Field(name, type_)))
                 spellings.append(spelling)
                 noted.append((name, note))
+        last = fields[-1].name if fields else ""
+        if last in found.unnamed and last not in declared and self._options.header is None:
+            message = "the last column has values and no name"
+            cause = f"it is read as `{last}`, but a name may be missing or a row may have slipped"
+            advice = "name the column, or set `header: true` if that is right"
+            found.warn("SF554", self._parts[0].place(), message, cause, advice)
         notes = [*dict.fromkeys(found.notes), *remarks(noted), *folder_note(in_folders.names)]
         if found.blank_rows:
             notes.append(f"empty rows skipped: {found.blank_rows:,}")

@@ -25,13 +25,13 @@ from sureflow.io.files.input_files import CHUNK_BYTES
 _BLOCK_CELLS = 200_000
 _TOO_WIDE = "it has a value to the right of the last column"
 _UNCOMPUTED = re.compile(rb"(?:[/:]f>|<f [^<>]*/>)\s*(?:<v\s*/>|<v></v>)?\s*</(?:\w+:)?c>")
-_DOTTED = re.compile(r"\s*[-+−]?[1-9]\d{0,2}\.\d{3}\s*")
+_DOUBTFUL = re.compile(r"\s*[-+−]?[1-9]\d{0,2}[.,]\d{3}\s*")
 _ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f])_")
 
 
 class Sheet:
     def __init__(self, file: Input) -> None:
-        self._file, self._options, self._dotted = file, file.options, dict[int, str]()
+        self._file, self._options, self._texts = file, file.options, dict[int, str]()
         with file.part.open() as stream:
             self._packed = stream.read()
 
@@ -40,7 +40,7 @@ class Sheet:
         file, skip = self._file, self._options.skip or 0
         with self._errors():
             sheet = self._choose(self._open(values=True))
-            self._dotted.clear()
+            self._texts.clear()
             formulas = self._open(values=False)[sheet.title] if self._may_lack_results() else None
             rest = (row for row in self._rows(sheet, formulas) if row.line > skip)
             head = list(itertools.islice(rest, SAMPLE_ROWS))
@@ -69,7 +69,7 @@ class Sheet:
             )
             file.found.blank_rows += rows[-1].line - line - len(rows)
             line = rows[-1].line
-        file.found.dotted_texts |= {names[i]: text for i, text in self._dotted.items() if i < width}
+        file.found.text_numbers |= {names[i]: text for i, text in self._texts.items() if i < width}
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
@@ -164,8 +164,8 @@ class Sheet:
                 shows_time = "h" in (cell.number_format or "").lower()
                 return str(value if shows_time else value.date())
             case str():
-                if _DOTTED.fullmatch(value):
-                    self._dotted.setdefault(cell.column - 1, value.strip())
+                if _DOUBTFUL.fullmatch(value):
+                    self._texts.setdefault(cell.column - 1, value.strip())
                 return _ESCAPE.sub(lambda found: chr(int(found[1], 16)), value)
             case _:
                 return str(value)
