@@ -437,3 +437,18 @@ def test_a_history_of_daily_exports_ends_a_missing_row_on_its_day(folder):
     folder.csv("2026-01-02", "k,v / 2,a").run("--param", "day=2026-01-02")
     ones = [(1, 1, 2, "a"), (1, 3, None, "a")]
     assert folder.rows("t", columns) == [*ones, (2, 1, 3, "a"), *others[1:]]
+
+
+@pytest.mark.parametrize("lines", ["1,,D / 2,1,U", "1,,D / 1,2,U"])
+def test_a_delete_that_has_no_time_is_a_bad_record(folder, lines):
+    folder.project(CHANGES % ", latest_by: at", a="k,at,op / 1,1,U").run()
+    assert "`at` is NULL" in folder.csv("a", f"k,at,op / {lines}").run(expect=6).err
+
+
+def test_a_backfill_runs_again_for_another_database(folder, monkeypatch):
+    text = "params: {d: 1}\nflows: {t: {sql: select $d as d, to: w.t, replace_where: d = $d}}"
+    project(folder.path, text, w="${URL}")
+    for url in ("duckdb:test.duckdb", "duckdb:w.duckdb"):
+        monkeypatch.setenv("URL", url)
+        folder.sureflow("backfill d 1 2")
+    assert folder.rows("t") == [(1,), (2,)]

@@ -13,6 +13,7 @@ from sureflow.plan.traversal import inline
 from sureflow.project.commands import Commands, Finished
 from sureflow.project.loading import Selection
 from sureflow.project.values import parameter_values
+from sureflow.redaction import redact
 from sureflow.run.options import RunOptions
 
 FORMAT = "sureflow-backfill/1"
@@ -38,7 +39,9 @@ class Backfill:
     def run(self) -> Generator[Finished, None, None]:
         """Yield each run. It ends after the first that fails."""
         project, values = self.commands.project, self._values()
-        asked = digest(project.path.name, self.param, values[0], values[-1], asdict(self.selection))
+        urls = [redact(connection.url) for connection in project.spec.connections.values()]
+        span = [self.param, values[0], values[-1]]
+        asked = digest(project.path.name, urls, span, asdict(self.selection))
         path = self.commands.state_dir / "backfills" / f"{asked}.json"
         version = file_digest(project.path).hex()
         with file_errors(f"create {path.parent}"):

@@ -22,7 +22,7 @@ from sureflow.plan.expressions import (
     map_operands,
     substitute,
 )
-from sureflow.plan.logic import all_of, conjuncts, is_not_true, is_true
+from sureflow.plan.logic import all_of, conjuncts, is_not_true, is_null, is_true
 from sureflow.plan.relations import (
     Aggregate,
     Apply,
@@ -153,6 +153,8 @@ class RecordPlan:
         schema = t.Schema(tuple(t.Field(n, c.type) for n, c in zip(names, everything, strict=True)))
         rows = Scan(ROWS, schema, tuple(renamed.values()))
         outputs = [self._output(planned, rows, scope) for planned in tables]
+        if delete_when and (order := tables[0].spec.latest_by) and not history:
+            self._require_time(delete_when, order, outputs[0], renamed)
         for planned, output in zip(tables, outputs, strict=True):
             if planned.spec.latest_by and not history:
                 self._keep_latest(
@@ -235,6 +237,19 @@ class RecordPlan:
             )
         element = Column.new(parts["name"], items.type.element)
         return Unnest(rows, items, element), element
+
+    def _require_time(
+        self, delete_when: Text, order: Text, output: Output, renamed: Mapping[Column, Column]
+    ) -> None:
+        """NULL counts as the oldest time, so such a delete would be dropped in silence."""
+        if output.latest_by:
+            to_shared = {new: old for old, new in renamed.items()}
+            time = substitute(output.expressions[output.latest_by], to_shared)
+        else:
+            time = self._column(order, self.scope)
+        lacks_time = all_of([self._condition(delete_when, self.scope), is_null(time)])
+        reason = f"it deletes a row, and `{order}` is NULL"
+        self.plan = Filter(self.plan, is_not_true(lacks_time), order.place, rejects=reason)
 
     def _keep_latest(
         self, planned: PlannedTable, output: Output, scope: Scope, to_shared: Mapping[Column, Expr]

@@ -95,6 +95,11 @@ class FlowTarget:
         key = self.mappings[index].table.key
         return key[:-1] if self.flow.settings.history else key
 
+    def is_timed_by_clock(self) -> bool:
+        """Whether a history's versions start at the run's time, and not at one of their own."""
+        (mapping,) = self.mappings
+        return len(mapping.table.schema) - 2 in clocked_columns(self.inlined_plan(mapping))
+
     def export_time(self) -> Expr | None:
         """In a history, the time of all records, if it is a constant such as a parameter."""
         time = self.mappings[0].output.expressions.get(VALID_FROM)

@@ -160,7 +160,8 @@ class Edits:
         tables = {"new": keys, "old": stored.near(stored.table.key, keys)}
         session = self._target.env.session().including(tables)
         sql = f"FROM new ANTI JOIN old USING ({quoted_list(stored.table.key)})"
-        if (absent := session.spool(session.query(sql, *tables))).rows:
+        query = session.query(sql, *tables, marks=stored.mapping.key_marks)
+        if (absent := session.spool(query)).rows:
             self.warnings.append(known.warning(absent))
 
     def _without_stale(self, stored: StoredTable, staged: Dataset) -> Dataset | None:

@@ -14,7 +14,6 @@ import pyarrow as pa
 from sureflow.engines.protocol import ArrowTable, Dataset
 from sureflow.errors import Diagnostic
 from sureflow.frontends.marks.keys import equality_key
-from sureflow.graph.formulas import clocked_columns
 from sureflow.graph.targets import read_back_as
 from sureflow.io.formats import TombstoneState
 from sureflow.io.metadata.json_records import record_json, value_from_json
@@ -177,9 +176,7 @@ def _time_column(target: FlowTarget) -> Field | None:
     if not target.readable or is_whole_truth:
         return None
     if settings.history:
-        position = len(mapping.table.schema) - 2
-        is_clock = position in clocked_columns(target.inlined_plan(mapping))
-        return None if is_clock else mapping.table.schema.fields[position]
+        return None if target.is_timed_by_clock() else mapping.table.schema.fields[-2]
     if mapping.order is None or mapping.order.name in mapping.table.key:
         return None
     # Another flow may have deleted from the table.

@@ -15,6 +15,7 @@ from sureflow.errors import AuditError, PostconditionError, SchemaError
 from sureflow.graph.formulas import may_admit_later, record_formulas
 from sureflow.io.formats import CommitRecord, Tracking
 from sureflow.io.protocol import SourceSnapshot, Staging
+from sureflow.io.rows.changes import Mask
 from sureflow.io.snapshots.marked_records import Ints, MarkedRecords, Role, Selection
 from sureflow.plan.display import show_records
 from sureflow.plan.fingerprint import digest, fingerprint
@@ -26,6 +27,8 @@ from sureflow.run.strategies.stager import Stager
 from sureflow.run.tracking.comparison import Comparison, Differences, FlowRows, only_in_table
 from sureflow.run.tracking.tables import TableTracker, state_key
 from sureflow.run.tracking.warnings import missing_rows_warnings
+
+_INCOMPARABLE = "its rows have no key, and may come out differently today"
 
 
 class TrackedLoad(LoadStrategy):
@@ -213,11 +216,8 @@ class TrackedLoad(LoadStrategy):
             self._compared, rows = True, FlowRows(self.target, marked)
             expected = np.ones(len(roles), bool) if repair else ~picked
             order = marked.arrival_order() + picked * len(roles)
-            found = Comparison(rows, self._comparable, expected, order, self._arrival_column).run()
+            found = self._compare(rows, expected, order, repairs=bool(repair))
             self.edits.compared_tombstones = found.tombstones
-            if not self._may_overwrite(repairs=bool(repair)):
-                absent = rows.mask(np.concatenate(list(found.absent_rows.values())))
-                found.missing &= absent | rows.failing
             loaded = found.missing if repair or reconciles else found.missing & (roles == Role.DUE)
             # A new record whose key is taken fails as it does on any other night.
             taken = found.conflicting & picked
@@ -245,16 +245,21 @@ class TrackedLoad(LoadStrategy):
             message = f"flow `{self.flow.name}`: its tables got {surplus:,} rows from elsewhere"
             advice = "`--full-refresh` drops them, and `--reconcile` accepts them"
             outcome.warn("SF618", message, next_step=advice)
-        self._tracking = replace(self._tracking, surplus=0 if reconciles else surplus)
-        self._tracking = replace(
-            self._tracking, missing=missing, doubt=None if reconciles else doubt
-        )
+        if reconciles:
+            surplus, doubt = 0, None
+        self._tracking = replace(self._tracking, surplus=surplus, missing=missing, doubt=doubt)
         return marked if picked.all() else marked.picked(picked, self.env.state.scratch)
 
-    @property
-    def _arrival_column(self) -> str | None:
+    def _compare(
+        self, rows: FlowRows, expected: Mask, order: Ints, *, repairs: bool
+    ) -> Differences:
         cursor = self.env.graph.sources[self._source].cursor
-        return cursor.column if cursor and self._snapshot.files() is not None else None
+        arrival = cursor.column if cursor and self._snapshot.files() is not None else None
+        found = Comparison(rows, self._comparable, expected, order, arrival).run()
+        if not self._may_overwrite(repairs=repairs):
+            absent = rows.mask(np.concatenate(list(found.absent_rows.values())))
+            found.missing &= absent | rows.failing
+        return found
 
     def _repaired(
         self,
@@ -296,7 +301,7 @@ class TrackedLoad(LoadStrategy):
     ) -> str | None:
         """Rows with no key, and no column that follows from the record, can't be found again."""
         assert self.tracker is not None
-        name, why = self.flow.name, "its rows have no key, and may come out differently today"
+        name, why = self.flow.name, _INCOMPARABLE
         late = self._uncompared_growth()
         is_asked = reconciles and (late or self._tracking.doubt)
         if self.tracker.changes or (self._before and (repair or is_asked)):
@@ -330,15 +335,11 @@ class TrackedLoad(LoadStrategy):
             self.tracker = TableTracker(self.target, None)
             self._note_comparable(self.target.last_progress())
         if not self._can_compare:
-            why = "its rows have no key, and may come out differently today"
-            outcome.warn("SF614", f"flow `{self.flow.name}` was not audited for late rows: {why}")
+            message = f"flow `{self.flow.name}` was not audited for late rows: {_INCOMPARABLE}"
+            outcome.warn("SF614", message)
             return None
-        rows, order = FlowRows(self.target, marked), marked.arrival_order()
-        found = Comparison(
-            rows, self._comparable, ~rows.mask([]), order, self._arrival_column
-        ).run()
-        if not self._may_overwrite(repairs=False):
-            found.missing &= rows.mask(np.concatenate(list(found.absent_rows.values())))
+        rows = FlowRows(self.target, marked)
+        found = self._compare(rows, ~rows.mask([]), marked.arrival_order(), repairs=False)
         if (lacking := found.missing | found.conflicting).any():
             outcome.fail(
                 AuditError(

@@ -13,7 +13,6 @@ import pyarrow as pa
 
 from sureflow.checksum.terms import Lanes
 from sureflow.engines.protocol import Dataset
-from sureflow.graph.formulas import clocked_columns
 from sureflow.graph.row_pipeline import pipeline_of
 from sureflow.graph.targets import converted
 from sureflow.io.metadata.json_records import record_json
@@ -203,8 +202,7 @@ class Comparison:
         deletes = self._rows.deletes
         if deletes and found.tombstones:
             found.tombstones = found.tombstones.adding(deletes)
-        records = np.concatenate([_records(rows), _records(deletes)])
-        keys = np.concatenate([hashes_of(rows, key), hashes_of(deletes, key)], axis=1)
+        records, keys = self._keys(index)
         has_key = HashSet(hashes_of(stored.present, key, keys)).has(keys)
         is_right = np.concatenate([self._is_same(index, stored), ~has_key[rows.rows :]])
         wins = self._wins(records, keys)
@@ -216,22 +214,15 @@ class Comparison:
             self._eligible &= ~stale
             wrong &= ~stale[records]
         elif not self._target.flow.picks_latest and (column := self._arrival(index, stored)):
-            found.conflicting[records[wrong]] |= self._rows.mask(self._stale(stored, column, rows))[
-                records[wrong]
-            ]
+            stale = self._rows.mask(self._stale(stored, column, rows))
+            found.conflicting[records[wrong]] |= stale[records[wrong]]
         found.missing[records[wrong]] = True
         found.absent_rows[index] = records[wrong & ~has_key]
 
     def _history(self, stored: StoredTable) -> None:
         rows, deletes, wanted = self._rows.tables[0], self._rows.deletes, self._eligible
-        if len(stored.table.schema) - 2 in clocked_columns(
-            self._target.inlined_plan(stored.mapping)
-        ):
-            key = (
-                self._target.entity_key()
-            )  # without a time of its own, only the last record counts
-            records = np.concatenate([_records(rows), _records(deletes)])
-            keys = np.concatenate([hashes_of(rows, key), hashes_of(deletes, key)], axis=1)
+        if self._target.is_timed_by_clock():  # then only the last record of a key counts
+            records, keys = self._keys(0)
             wanted = self._rows.mask(records[self._wins(records, keys)])
 
         def kept(rows: Spool) -> Spool:
@@ -244,6 +235,12 @@ class Comparison:
         self._found.tombstones = timelines.next_tombstones()
         self._found.absent_rows[0] = lacking = np.array(timelines.records_that_count(), np.int64)
         self._found.missing[lacking] = True
+
+    def _keys(self, index: int) -> tuple[Ints, Lanes]:
+        """The record and the key's hash of each row, and then of each delete."""
+        parts, key = (self._rows.tables[index], self._rows.deletes), self._target.entity_key(index)
+        keys = np.concatenate([hashes_of(rows, key) for rows in parts], axis=1)
+        return np.concatenate([_records(rows) for rows in parts]), keys
 
     def _wins(self, records: Ints, keys: Lanes) -> Mask:
         """Whether each row is of the last record that has its key. Ties all win."""
