@@ -168,7 +168,9 @@ def test_an_unstated_code_page_is_a_warning_with_a_value(text, above):
         assert not read_content(content.encode("cp1252"), encoding="cp1252").warnings
 
 
-@pytest.mark.parametrize(("text", "encoding"), [("květen", "cp1250"), ("Łódź", "cp1250")])
+@pytest.mark.parametrize(
+    ("text", "encoding"), [("květen", "cp1250"), ("Łódź", "cp1250"), ("やま", "cp932")]
+)
 def test_another_code_page_is_never_read_in_silence(text, encoding):
     content = f"a,b\n1,{text}\n".encode(encoding)
     assert "`encoding`" in warned(read_content(content))
@@ -181,7 +183,7 @@ def test_another_code_page_is_never_read_in_silence(text, encoding):
         ("Иван Петров,Москва", "cp1251"),
         ("Иван Петров,Москва", "koi8-r"),
         ("Γιώργος Παπαδόπουλος,Αθήνα", "cp1253"),
-        ("やまだ たろう,とうきょう", "cp932"),
+        ("서울특별시,부산광역시", "cp949"),
     ],
 )
 def test_another_script_is_refused_until_its_encoding_is_stated(text, encoding):
