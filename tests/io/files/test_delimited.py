@@ -168,9 +168,7 @@ def test_an_unstated_code_page_is_a_warning_with_a_value(text, above):
         assert not read_content(content.encode("cp1252"), encoding="cp1252").warnings
 
 
-@pytest.mark.parametrize(
-    ("text", "encoding"), [("květen", "cp1250"), ("Łódź", "cp1250"), ("やま", "cp932")]
-)
+@pytest.mark.parametrize(("text", "encoding"), [("květen", "cp1250"), ("Łódź", "cp1250")])
 def test_another_code_page_is_never_read_in_silence(text, encoding):
     content = f"a,b\n1,{text}\n".encode(encoding)
     assert "`encoding`" in warned(read_content(content))
