@@ -222,10 +222,10 @@ _Holder = TypeVar("_Holder")
 def operands(expr: Expr) -> tuple[Expr, ...]:
     """The expressions directly below `expr`, in the order of evaluation."""
     match expr:
-        case Column() | Literal():
-            return ()
         case Call() | Opaque():
             return expr.args
+        case Column() | Literal():
+            return ()
         case Cast() | InList() | Try() | Raises():
             return (expr.operand,)
         case Case():
@@ -239,7 +239,9 @@ def map_operands(expr: Expr, rewrite: Rewrite) -> Expr:
     match expr:
         case Column() | Literal():
             return expr
-        case Call() | Opaque():
+        case Call():
+            return Call(expr.function, tuple(map(rewrite, expr.args)), expr.type, expr.place)
+        case Opaque():
             return replace(expr, args=tuple(map(rewrite, expr.args)))
         case Cast() | InList() | Try() | Raises():
             return replace(expr, operand=rewrite(expr.operand))
@@ -264,7 +266,19 @@ def subexpressions(expr: Expr) -> Iterator[Expr]:
 
 def columns_in(expr: Expr) -> tuple[Column, ...]:
     """The columns that `expr` reads, each once, from the left."""
-    return tuple(dict.fromkeys(part for part in subexpressions(expr) if isinstance(part, Column)))
+    if isinstance(expr, Column):
+        return (expr,)
+    found: dict[int, Column] = {}
+    seen: set[int] = set()
+    pending: list[Expr] = [expr]
+    while pending:
+        part = pending.pop()
+        if isinstance(part, Column):
+            found.setdefault(part.id, part)
+        elif not isinstance(part, Literal) and id(part) not in seen:
+            seen.add(id(part))
+            pending += operands(part)[::-1]
+    return tuple(found.values())
 
 
 def substitute(expr: Expr, replacements: Mapping[Column, Expr]) -> Expr:

@@ -24,7 +24,7 @@ from sureflow.project.dbt.hooks import why_not_its_select
 from sureflow.project.dbt.incremental import INCREMENTAL
 from sureflow.project.dbt.manifest import Manifest, Node
 from sureflow.project.dbt.order import in_order
-from sureflow.project.dbt.pruning import narrow_prover, prover_of
+from sureflow.project.dbt.pruning import prover_of, provers_for
 from sureflow.project.dbt.reading import Read, Reader
 from sureflow.project.dbt.results import DbtCheck, Decision, Outcome, without_inner_names
 from sureflow.project.dbt.table_facts import Check, Dependencies, TableFacts, TableInfo
@@ -38,7 +38,10 @@ from sureflow.project.dbt.test_to_rule import (
 from sureflow.prover import summary
 from sureflow.prover.explain import warnings
 from sureflow.prover.proving import Prover
+from sureflow.prover.smt.solver import one_context
 from sureflow.semantics.properties import reads_clock
+
+_Provers = Callable[[Rule], Iterator[Prover]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +60,8 @@ def check_project(
     settings: EngineSettings | None = None,
     cache_file: Path | None = None,
 ) -> DbtCheck:
-    return Checker(manifest, assume, settings or EngineSettings(), cache_file).check()
+    with one_context():
+        return Checker(manifest, assume, settings or EngineSettings(), cache_file).check()
 
 
 class Checker:
@@ -202,10 +206,10 @@ class Checker:
 
     def _analyse(
         self, node: Node, read: Read, plan: Plan, purpose: str
-    ) -> tuple[Analysis, Callable[[Rule], Prover]]:
+    ) -> tuple[Analysis, _Provers]:
         """With it comes a way to prove a rule later, from the inputs as they are known now."""
         given = self.known.tables(tables(plan))
-        prover = functools.partial(narrow_prover, plan, known=given)
+        prover = functools.partial(provers_for, plan, known=given)
 
         whole = functools.cache(functools.partial(prover_of, plan, given))
         if not purpose:
@@ -275,13 +279,15 @@ class Checker:
         ]
 
     def _trace(
-        self, provers: Sequence[Callable[[Rule], Prover]], rule: Rule, *assumed: str
+        self, provers: Sequence[_Provers], rule: Rule, *assumed: str
     ) -> Dependencies:
         """What a fact about a model rests on. Few are ever asked for."""
         found = frozenset(assumed)
-        for prover in (make(rule) for make in provers):
-            if why := prover.prove(rule):
-                found |= self.known.dependencies(prover, rule, why)
+        for make in provers:
+            for prover in make(rule):
+                if why := prover.prove(rule):
+                    found |= self.known.dependencies(prover, rule, why)
+                    break
             else:
                 found |= self.known.all_dependencies(prover.tables)
         return found

@@ -10,6 +10,7 @@ from sureflow.plan.traversal import tables
 from sureflow.project.dbt.hashes import HASHED_KEYS, Hashing
 from sureflow.project.dbt.pruning import prover_of, pruned
 from sureflow.project.dbt.selections import Narrowing
+from sureflow.project.dbt.slices import sliced
 from sureflow.project.dbt.table_facts import Dependencies, TableFacts
 from sureflow.project.dbt.test_to_rule import Meaning, as_written
 from sureflow.project.dbt.volatility import Readings
@@ -47,8 +48,9 @@ class TestProver:
 
     def prove_as_it_stands(self, meaning: Meaning) -> Answer:
         """From what is known of the tables that its plan reads, and none of their queries."""
-        prover = self.known.prover_for(meaning.plan, meaning.rule)
-        return self._first_proof(meaning, [_Attempt(prover, meaning.rule)])
+        plans = filter(None, [sliced(meaning.plan, meaning.rule), meaning.plan])
+        provers = (self.known.prover_for(plan, meaning.rule) for plan in plans)
+        return self._first_proof(meaning, (_Attempt(each, meaning.rule) for each in provers))
 
     def prove_further(self, meaning: Meaning, query: Plan) -> Answer:
         """Where `prove` has failed. A proof that needs hashed keys to differ says so."""
@@ -99,6 +101,8 @@ class TestProver:
         """From the query of each table that the test reads, and what is known of its inputs."""
         opened = self.known.opened(plan, tables(plan), deeply=False)
         analysed = self._analysed.get(plan.table) if isinstance(plan, Scan) else None
+        if part := sliced(opened, rule):
+            yield _Attempt(self.known.prover_for(part, rule), rule)
         for origin in self.origins(rule):
             if analysed and other_table(origin) in (None, *analysed().tables):
                 yield _Attempt(analysed(), origin)

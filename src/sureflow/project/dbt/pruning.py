@@ -1,7 +1,7 @@
 """A plan without the columns that a rule does not depend on. Wide models make searches slow."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from sureflow.plan import relations as r
@@ -10,6 +10,7 @@ from sureflow.plan.reads import Reads
 from sureflow.plan.rules import Condition, Rule, Table, other_columns, other_table, own_columns
 from sureflow.plan.traversal import bottom_up, inputs, with_inputs
 from sureflow.plan.types import Schema
+from sureflow.project.dbt.slices import sliced
 from sureflow.prover.proving import Prover
 from sureflow.prover.smt.goals import Goals
 
@@ -68,6 +69,13 @@ def narrow_prover(plan: r.Plan, rule: Rule, known: Mapping[str, Table]) -> Prove
             below = tuple(done[child] for child in inputs(node))
             done[node] = _narrowed(node, below, needed)
     return prover_of(done[plan], given)
+
+
+def provers_for(plan: r.Plan, rule: Rule, known: Mapping[str, Table]) -> Iterator[Prover]:
+    """The quickest first. The last one knows all that bears on the rule."""
+    if part := sliced(plan, rule):
+        yield narrow_prover(part, rule, known)
+    yield narrow_prover(plan, rule, known)
 
 
 def _subqueries(node: r.Plan) -> list[Column]:

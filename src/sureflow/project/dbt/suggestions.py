@@ -18,10 +18,11 @@ from sureflow.plan.expressions import (
 )
 from sureflow.plan.logic import is_not_null
 from sureflow.plan.rules import Condition, References, Rule, Unique, own_columns
-from sureflow.plan.traversal import inline, tables
+from sureflow.plan.traversal import bottom_up, inline, tables
 from sureflow.plan.types import BOOLEAN, JSON
 from sureflow.project.dbt.proving import TestProver
 from sureflow.project.dbt.selections import Selection, selection_of
+from sureflow.project.dbt.slices import sliced
 from sureflow.project.dbt.table_facts import TableFacts, TableInfo
 from sureflow.project.dbt.test_to_rule import Meaning
 from sureflow.prover import text
@@ -34,6 +35,8 @@ from sureflow.semantics.catalogue import FUNCTIONS
 
 _MOST_PROOFS = 6
 """How many queries the prover looks at for one test. Queries that only copy cost nothing."""
+_OPERATORS_OF_A_PROOF = 50
+"""A larger query counts as several."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,8 +107,10 @@ class Suggester:
         return self._proved(plan, rule)
 
     def _proved(self, plan: r.Plan, rule: Rule) -> list[Assumption]:
+        plan = sliced(plan, rule) or plan
+        size = sum(1 for _ in bottom_up(plan))
         for origin in self.proving.origins(rule):
-            self._proofs += 1
+            self._proofs += 1 + size // _OPERATORS_OF_A_PROOF
             if self._proofs > _MOST_PROOFS:
                 break
             if found := suggestions.suggest(self.known.prover_for(plan, origin), origin):

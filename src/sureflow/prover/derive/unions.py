@@ -103,23 +103,21 @@ def are_apart(a: d.Domain, b: d.Domain, weak: bool) -> bool:
 
 def _keys(branches: list[Branch], weak: bool) -> list[tuple[list[int], Why]]:
     width = range(len(branches[0][1]))
-    pairs = list(itertools.combinations(branches, 2))
-    tags = [
-        [i for i in width if are_apart(a.domains[ours[i]], b.domains[theirs[i]], weak)]
-        for (a, ours), (b, theirs) in pairs
-    ]
-    if not all(
-        tag or _split(*pair, list(width)) or _topped_up(pair, list(width), weak)
-        for tag, pair in zip(tags, pairs, strict=True)
-    ):
-        return []
+    pairs, tags = list(itertools.combinations(branches, 2)), list[list[int]]()
+    for pair in pairs:
+        (a, ours), (b, theirs) = pair
+        tags.append([i for i in width if are_apart(a.domains[ours[i]], b.domains[theirs[i]], weak)])
+        if not (tags[-1] or _split(*pair, list(width)) or _topped_up(pair, list(width), weak)):
+            return []
 
     def check(positions: list[int]) -> Why | None:
         premises: list[Why | None] = []
         for tag, pair in zip(tags, pairs, strict=True):
             if set(tag).isdisjoint(positions):
                 premises.append(_split(*pair, positions) or _topped_up(pair, positions, weak))
-        for facts, variables in branches if all(premises) else ():
+                if not premises[-1]:
+                    return None
+        for facts, variables in branches:
             key = [variables[i] for i in positions]
             premises += [keys.is_key(facts, key, key if weak else ()), *facts.why(key)]
         if not all(premises):
@@ -171,16 +169,16 @@ def _split(first: Branch, second: Branch, positions: list[int]) -> Why | None:
     """Both branches have the key of one table's row, and no row of it can be in both."""
     (a, ours), (b, theirs) = first, second
     for x, y in itertools.product(a.origins[:8], b.origins[:8]):
-        if x.source != y.source or not (
-            x.row and y.row and a.not_null(x.row) and b.not_null(y.row)
-        ):
+        if not x.keys or x.source != y.source:
             continue
-        both = [(x.columns[n], y.columns[n], n) for n in x.columns if n in y.columns]
-        apart = [(u, v) for u, v, _ in both if d.disjoint(a.domains[u], b.domains[v])]
+        if not (x.row and y.row and a.not_null(x.row) and b.not_null(y.row)):
+            continue
         copied = {(ours[i], theirs[i]) for i in positions}
-        shared = {name for u, v, name in both if (u, v) in copied}
-        for key, why in x.keys if apart else ():
-            if key <= shared:
+        for key, why in x.keys:
+            if not all((x.columns.get(n), y.columns.get(n)) in copied for n in key):
+                continue
+            both = [(x.columns[n], y.columns[n]) for n in x.columns if n in y.columns]
+            if apart := [(u, v) for u, v in both if d.disjoint(a.domains[u], b.domains[v])]:
                 premises = [why, *a.why([apart[0][0]]), *b.why([apart[0][1]])]
                 return because(By.DISJOINT_UNION_KEEPS_KEY, "no row is in both branches", premises)
     return None

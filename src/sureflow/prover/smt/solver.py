@@ -27,6 +27,19 @@ def recording(listener: Callable[[str], None]) -> Iterator[None]:
         _listener.reset(token)
 
 
+_shared: ContextVar[list[Any] | None] = ContextVar("shared", default=None)
+
+
+@contextlib.contextmanager
+def one_context() -> Iterator[None]:
+    """Meanwhile all solvers use one context, since making one costs more than most goals do."""
+    token = _shared.set([])
+    try:
+        yield
+    finally:
+        _shared.reset(token)
+
+
 class Answer(NamedTuple):
     status: Literal["unsat", "sat", "unknown"]
     core: Sequence[int] = ()
@@ -37,16 +50,18 @@ class Solver:
     """One context, for the goals of one plan."""
 
     def __init__(self) -> None:
-        self._context: Any = None
+        shared = _shared.get()
+        self._context: list[Any] = [] if shared is None else shared
+        """It holds the context once there is one."""
         self.limits_reached = 0
 
     def _run(self, commands: str) -> str:
         import z3
 
-        if self._context is None:
-            self._context = z3.Context()
+        if not self._context:
+            self._context.append(z3.Context())
             self._run("(set-option :produce-unsat-cores true)")
-        reply = str(z3.Z3_eval_smtlib2_string(self._context.ref(), commands))
+        reply = str(z3.Z3_eval_smtlib2_string(self._context[0].ref(), commands))
         # Z3 skips a command that it can't read, and then answers for the rest.
         if re.search(r"^\(error", reply, re.MULTILINE):
             raise RuntimeError(f"the solver refused a goal: {reply}")
@@ -54,6 +69,13 @@ class Solver:
 
     def check(self, assertions: Sequence[Term], wanted: Sequence[Term] = ()) -> Answer:
         """Whether the assertions can all hold, with values for the constants in `wanted`."""
+        try:
+            return self._check(assertions, wanted)
+        except BaseException:
+            self._context.clear()  # It may still hold the assertions of this goal.
+            raise
+
+    def _check(self, assertions: Sequence[Term], wanted: Sequence[Term]) -> Answer:
         import z3
 
         text = script(assertions, wanted)
@@ -78,7 +100,7 @@ class Solver:
             answer = Answer("sat", (), [_value(value) for _, value in pairs])
         else:
             self.limits_reached += 1
-            self._context = None
+            self._context.clear()
             return Answer("unknown")
         self._run("(pop)")
         return answer
