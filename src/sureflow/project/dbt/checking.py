@@ -278,9 +278,7 @@ class Checker:
             for rule in entry.batch_rules
         ]
 
-    def _trace(
-        self, provers: Sequence[_Provers], rule: Rule, *assumed: str
-    ) -> Dependencies:
+    def _trace(self, provers: Sequence[_Provers], rule: Rule, *assumed: str) -> Dependencies:
         """What a fact about a model rests on. Few are ever asked for."""
         found = frozenset(assumed)
         for make in provers:

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, get_args
@@ -19,7 +19,7 @@ from sureflow.plan.reads import Reads
 from sureflow.plan.rules import Condition, References, Rule, Unique, own_columns
 from sureflow.plan.traversal import bottom_up, inline, tables
 from sureflow.plan.types import Row
-from sureflow.project.dbt import unit_tests
+from sureflow.project.dbt import repairs, unit_tests
 from sureflow.project.dbt.examples import Example, completed
 from sureflow.project.dbt.manifest import Manifest
 from sureflow.project.dbt.pruning import pruned
@@ -38,7 +38,6 @@ from sureflow.prover.explain.construction import (
     not_null_column,
 )
 from sureflow.prover.explain.inputs import converted
-from sureflow.prover.explain.partial import Unknown
 from sureflow.prover.explain.search import Search
 from sureflow.prover.results import Counterexample
 from sureflow.semantics.interpreter import Unmodelled
@@ -49,9 +48,13 @@ _UNLIKELY = ("overlapping union", "constant value", "source")
 """Causes that are told only of a test that has no other."""
 _STEPS = 800
 _STEPS_FOR_A_MODEL = 30
+_STEPS_FOR_MORE_CAUSES = 500
 _MOST_REPLAYS = 10
 _MOST_CAUSES = 4
 _MOST_REPAIRS = 8
+_MOST_ADDED_ROWS = 12
+_MOST_REPLAYED_OPERATORS = 12_000
+"""For one test, over all its candidates. None is begun after that."""
 _TRIES = 120
 _MOST_SEARCHED_OPERATORS = 60
 
@@ -81,14 +84,16 @@ class _Project:
         required = [rule for each in assumed if (rule := _everywhere(*each))]
         if query is None:
             required += [*entry.batch_rules, *entry.rules]
-        null_only = frozenset(
+        unwritable = frozenset(
             field.name
             for field in entry.schema
             if is_unmodelled(field.type) or field.type == t.NULL
         )
         known = (*entry.rules, *entry.batch_rules)
         key = (entry.key, self.first_runs, entry is self.subject)
-        return Input(entry.schema, query, known, tuple(dict.fromkeys(required)), null_only, key)
+        upstream = len(entry.ancestors) if query else 0
+        rules = tuple(dict.fromkeys(required))
+        return Input(entry.schema, query, known, rules, unwritable, key, upstream)
 
 
 def _everywhere(rule: Rule, where: Condition | None) -> Rule | None:
@@ -104,6 +109,7 @@ class Refuter:
         self.known, self.manifest = known, manifest
         self.obstacle = ""
         """What last kept a candidate from being replayed."""
+        self._replayed_operators = 0
         self._has_rows: dict[object, bool] = {}
         self._from_nothing: dict[bool, dict[str, list[Row] | Unmodelled]] = {True: {}, False: {}}
 
@@ -117,7 +123,8 @@ class Refuter:
         above = self.known.ancestors_of(tables(query)) - {subject.node.name}
         has_first_runs = any(self.known.entries[name].first_run for name in above)
         faults: list[Fault] = []
-        self.obstacle = self.obstacle if searching else ""
+        if not searching:
+            self.obstacle, self._replayed_operators = "", 0
         # An incremental table that can't be built from made-up rows may still hold such rows.
         for first_runs in (True, False) if has_first_runs and not searching else (False,):
             project = _Project(self.known, subject, first_runs=first_runs)
@@ -146,7 +153,11 @@ class Refuter:
                 replays += 1
                 if fault := self._replayed(project, found.stored, meaning, query, faults):
                     faults[fault.cause.table, fault.cause.reason] = fault
+                    if fault.cause.kind not in _UNLIKELY:
+                        constructor.steps = min(constructor.steps, _STEPS_FOR_MORE_CAUSES)
                 rejected |= fault is None
+                if self._replayed_operators > _MOST_REPLAYED_OPERATORS:
+                    return list(faults.values())
                 if replays == _MOST_REPLAYS or len(faults) == _MOST_CAUSES:
                     break
             is_settled = any(fault.cause.kind != "source" for fault in faults.values())
@@ -177,6 +188,7 @@ class Refuter:
         ]
         for style in (Style(reuses_rows=False), Style()):
             constructor = self._constructor(project, style)
+            constructor.steps //= 3
             stored: StoredRows | None = ()
             for name, columns, values in wanted:
                 if stored is not None:
@@ -216,6 +228,8 @@ class Refuter:
         earlier: Mapping[tuple[str, str], Fault],
     ) -> Fault | None:
         for fills in (False, True):
+            if self._replayed_operators > _MOST_REPLAYED_OPERATORS:
+                break
             try:
                 if found := self._passing_earlier_tests(project, stored, query, fills=fills):
                     example, stored = found
@@ -240,29 +254,27 @@ class Refuter:
                 {} if project.subject.first_run else self._from_nothing[project.first_runs]
             )
             example = Example(self.known, project.input_of, database, from_nothing)
-            if not example.run.records(query):
-                return None
-            if (failed := example.failed_check(involved, but=subject)) is None:
+            try:
+                if not example.run.records(query):
+                    return None
+                failed = example.failed_check(involved, but=subject)
+            finally:
+                self._replayed_operators += len(example.run.computed)
+            if failed is None:
                 return example, stored
             constructor, before = self._constructor(project, Style()), stored
-            for parent, columns, values in itertools.islice(self._missing(example, failed[0]), 12):
+            parents = repairs.missing_parents(example, failed[0])
+            for parent, columns, values in itertools.islice(parents, _MOST_ADDED_ROWS):
                 stored = self._with_row(constructor, stored, parent, columns, values) or stored
                 involved |= self.known.ancestors_of(self.known.parts.get(parent, [parent])[:1])
             if stored == before:
+                matches = repairs.missing_matches(example, failed[0])
+                for rows, demand in itertools.islice(matches, 4 * _MOST_ADDED_ROWS):
+                    found = next(constructor.rows(rows, demand, stored), None)
+                    stored = found.stored if found else stored
+            if stored == before:
                 break
         return None
-
-    def _missing(self, example: Example, name: str) -> Iterator[tuple[str, Sequence[str], Row]]:
-        """Rows that other tables need for the tests of this one to pass."""
-        entry = self.known.entries[name]
-        if not example[name]:
-            yield name, (), ()
-        for rule, _ in entry.assumed:
-            if isinstance(rule, References):
-                places = [entry.schema.names.index(column) for column in rule.columns]
-                for values in dict.fromkeys(tuple(row[i] for i in places) for row in example[name]):
-                    if not any(isinstance(value, Unknown | None) for value in values):
-                        yield rule.table, rule.parent_columns, values
 
     def _fault(
         self, example: Example, stored: StoredRows, cause: Cause, query: r.Plan, subject: TableInfo

@@ -4,7 +4,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TypeAlias
 
+from sureflow.errors import EvaluationError
 from sureflow.plan.relations import Plan
+from sureflow.plan.traversal import tables
 from sureflow.plan.types import Row
 from sureflow.project.dbt.table_facts import TableFacts
 from sureflow.prover.explain.cells import plain_value
@@ -41,7 +43,7 @@ class Example(Mapping[str, Sequence[Row]]):
         if (table := self.input_of(name)) is None:
             raise Unmodelled(f"the rows of `{name}` are not known")
         if table.query is None:
-            return self.stored.get(name, ())
+            return [*self.stored.get(name, ()), *self._constant_rows(name)]
         built = self._built if self.is_reached(name) else self._from_nothing
         if name not in built:
             run = (
@@ -57,6 +59,18 @@ class Example(Mapping[str, Sequence[Row]]):
             raise Unmodelled(*rows.args)
         return rows
 
+    def _constant_rows(self, name: str) -> Sequence[Row]:
+        """Those that an incremental table gets with no input, like a dimension's `unknown` row."""
+        if (first_run := self.known.entries[name].first_run) is None:
+            return ()
+        if name not in self._from_nothing:
+            nothing = PartialInterpreter(dict.fromkeys(tables(first_run), ()), Meter(_MOST_WORK))
+            self._from_nothing[name] = []
+            with suppress(EvaluationError, Unmodelled):
+                self._from_nothing[name] = rows_of(nothing, first_run)
+        rows = self._from_nothing[name]
+        return () if isinstance(rows, Unmodelled) else rows
+
     def __iter__(self) -> Iterator[str]:
         return iter(self.known.entries)
 
@@ -65,6 +79,7 @@ class Example(Mapping[str, Sequence[Row]]):
 
     def failed_check(self, names: Collection[str], but: str) -> tuple[str, Plan] | None:
         """Builds these tables, and gives the first assumed test of one that does not pass."""
+        # A test that asks for recent rows would rule out every example.
         run = PartialInterpreter(self, self.run.meter, knows_clock=False)
         for name in self.known.in_order(names):
             is_reached = self.is_reached(name)
@@ -75,7 +90,7 @@ class Example(Mapping[str, Sequence[Row]]):
                     continue  # Its tests end the same way on any example.
                 is_empty = False
             for check in self.known.entries[name].checks if name != but else ():
-                if check.gave_rule and not is_empty and run.records(check.query):
+                if check.gave_rule and not is_empty and self.run.records(check.query):
                     return name, check.query
                 if not check.gave_rule and check.tables.issubset(names):
                     with suppress(Unmodelled):
@@ -100,7 +115,7 @@ def completed(
             cells[field.name]
             if field.name in cells
             else plain_value(field.type, len(rows) + 1, digits=True)
-            if fills and field.name not in table.null_only
+            if fills and field.name not in table.unwritable
             else None
             for field in table.schema
         )

@@ -43,8 +43,9 @@ def narrow_prover(plan: r.Plan, rule: Rule, known: Mapping[str, Table]) -> Prove
     outputs = [column for column in plan.columns if column.name in own_columns(rule)]
     needed = set(reads.behind([*outputs, *reads.deciding, *reads.sorting, *subqueries]))
     names: dict[str, set[str]] = defaultdict(set)
-    for name, field in (reads.stored[column] for column in needed if column in reads.stored):
-        names[name].add(field)
+    # Scans of a table and of a part of it may have the same columns.
+    for scan in (node for node in bottom_up(plan) if isinstance(node, r.Scan)):
+        names[scan.table].update(column.name for column in scan.columns if column in needed)
     names[other_table(rule) or ""].update(other_columns(rule))
     given = dict(known)
     for name, table in given.items():

@@ -69,7 +69,7 @@ class Suggester:
         """With `is_bug`, a test of a model would only be refuted in its turn, so none is given."""
         self._proofs, name = 0, subject.node.name
         plan, rule = meaning.plan, meaning.rule
-        if isinstance(plan, r.Scan) and subject.plan:
+        if isinstance(plan, r.Scan) and plan.table == name and subject.plan:
             pending = self._step(name, rule)
         else:
             opened = self.known.opened(plan, tables(plan), deeply=False)

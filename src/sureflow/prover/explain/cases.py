@@ -23,7 +23,8 @@ from sureflow.plan.expressions import (
     operands,
 )
 from sureflow.plan.logic import TRUE, is_not_null, is_not_true, is_null, negation
-from sureflow.prover.explain.partial import PartialInterpreter, Unknown
+from sureflow.plan.types import Value
+from sureflow.prover.explain.partial import PartialInterpreter, Unknown, passes_null_on
 from sureflow.semantics.catalogue import FUNCTIONS
 from sureflow.semantics.interpreter import Meter
 from sureflow.semantics.measures import Record
@@ -42,11 +43,20 @@ _Split: TypeAlias = Callable[[Expr], Iterator[Way]]
 
 
 def is_met(condition: Expr, row: Record) -> bool:
+    return truth(condition, row) is True
+
+
+def value_of(expr: Expr, row: Record) -> Value:
+    return _SCALARS.value(expr, row)
+
+
+def truth(condition: Expr, row: Record) -> bool | None:
+    """Whether it is TRUE, or None if only an engine could tell."""
     try:
         value = _SCALARS.value(condition, row)
     except EvaluationError:
         return False
-    return bool(value) and not isinstance(value, Unknown)
+    return None if isinstance(value, Unknown) else bool(value)
 
 
 def is_strict(expr: Expr) -> bool:
@@ -141,7 +151,8 @@ def _null(expr: Expr) -> Iterator[Way]:
         case Case():
             return _branches(_null, expr, lambda result: result)
     if not is_strict(expr):
-        return _as_it_is(is_null(expr))
+        passed = operands(expr) if isinstance(expr, Opaque) and passes_null_on(expr) else ()
+        return itertools.chain(_any(_null, passed), _as_it_is(is_null(expr)))
     adds_null = isinstance(expr, Call) and FUNCTIONS[expr.function].adds_null
     own = _as_it_is(is_null(expr)) if adds_null else ()
     return itertools.chain(_any(_null, operands(expr)), own)

@@ -2,22 +2,30 @@
 
 import itertools
 import string
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 
+from sureflow.errors import EvaluationError
 from sureflow.plan import types as t
-from sureflow.plan.expressions import Column, Expr, Literal, columns_in
+from sureflow.plan.expressions import Call, Column, Expr, Literal, columns_in, subexpressions
 from sureflow.plan.logic import is_null
 from sureflow.plan.types import Type, Value
-from sureflow.prover.explain.cases import is_met
+from sureflow.prover.explain.cases import is_met, truth, value_of
 from sureflow.prover.explain.inputs import awkward, literals
-from sureflow.prover.explain.partial import CLOCK, Unknown
+from sureflow.prover.explain.partial import CLOCK, Unknown, made_up
 from sureflow.prover.ranges import domains as d
+from sureflow.semantics.measures import Record
 from sureflow.semantics.values import DAY
+
+_Seen = Callable[[Type], Iterable[Value]]
 
 _CASTABLE_TEXT = ("1", "2024-01-01", "2", "2024-01-02")
 _FIRST_DAY = 19_722
 _MOST_CANDIDATES = 8
 _MOST_TRIES = 300
+_MOST_UNDECIDED = 4
+"""What only an engine can tell of a few values, it will hardly tell of others."""
+_LONGEST_TEXT = 300
 
 
 def plain_value(type_: Type, number: int, *, digits: bool = False) -> Value:
@@ -45,12 +53,12 @@ def solve_row(
     fixed: Mapping[Column, Value],
     *,
     unlike: Mapping[Column, Value],
-    seen: Collection[Literal],
+    seen: _Seen,
 ) -> dict[Column, Value] | None:
     """`fixed`, and a value for each other column of `plain`, where possible the one given there.
 
-    A column that has no plain value stays NULL. Other values differ from `unlike` where they can,
-    and are drawn from the conditions and from those `seen` in other rows.
+    A column whose plain value is unknown stays NULL where it can. Other values differ from
+    `unlike` where they can, and are drawn from the conditions and from those `seen` in other rows.
     """
     free = [column for column in plain if column not in fixed]
     reading: dict[tuple[Column, ...], list[Expr]] = {}
@@ -64,12 +72,11 @@ def solve_row(
     for column in free:
         own = reading.get((column,), [])
         shared = [each for read, listed in joint.items() if column in read for each in listed]
-        candidates = _candidates(column, plain[column], [*own, *shared], seen)
+        candidates = _candidates(column, plain[column], [*own, *shared], fixed, seen)
         if is_null(column) in own or plain[column] is None:
             candidates = iter([None])
-        fitting: Iterator[Value]
-        fitting = (v for v in candidates if all(is_met(c, {**fixed, column: v}) for c in own))
-        if column in unlike:
+        fitting = _fitting(column, candidates, own, fixed) if own else candidates
+        if column in unlike and not (unlike[column] is None and isinstance(plain[column], Unknown)):
             fitting = _with_last(fitting, unlike[column])
         found = list(itertools.islice(fitting, _MOST_CANDIDATES if shared else 1))
         if not found:
@@ -80,18 +87,49 @@ def solve_row(
     return row if _settle(row, options, joint) else None
 
 
-def _candidates(
-    column: Column, plain: Value, conditions: Sequence[Expr], seen: Collection[Literal]
+def _fitting(
+    column: Column,
+    candidates: Iterable[Value],
+    conditions: Sequence[Expr],
+    fixed: Mapping[Column, Value],
 ) -> Iterator[Value]:
-    yield plain
+    row, undecided = dict(fixed), 0
+    for value in candidates:
+        if undecided < _MOST_UNDECIDED or value is None:
+            row[column] = value
+            outcome = _first_unmet(conditions, row)
+            undecided += outcome is None
+            if outcome:
+                yield value
+
+
+def _first_unmet(conditions: Iterable[Expr], row: Mapping[Column, Value]) -> bool | None:
+    """The truth of the first condition that is not met, or True."""
+    return next((each for each in (truth(c, row) for c in conditions) if not each), True)
+
+
+def _candidates(
+    column: Column, plain: Value, conditions: Sequence[Expr], fixed: Record, seen: _Seen
+) -> Iterator[Value]:
+    yield None if isinstance(plain, Unknown) else plain
     written = [each for condition in conditions for each in literals(condition)]
+    if isinstance(plain, Unknown):
+        yield plain
+    elif column.type == t.JSON:
+        yield made_up(t.JSON, 1)
+    equal = [value for value in _equated(column, conditions, fixed) if value != plain]
+    yield from equal
+    if isinstance(plain, Unknown):
+        return
     written = [each for each in written if not isinstance(each.value, Unknown | None)]
     values = [each.value for each in written if each.type == column.type]
     if column.type == t.STRING:
-        values += [str(each.value) for each in written if isinstance(each.type, t.Integer)]
+        numbers = [each.value for each in written if isinstance(each.type, t.Integer)]
+        values += map(str, numbers)
+        if any(_reads_length(condition) for condition in conditions):
+            values += [str(plain).rjust(n, "0") for n in numbers if 1 < n <= _LONGEST_TEXT]
         values += _CASTABLE_TEXT
-    values += [each.value for each in seen if each.type == column.type]
-    tried = {repr(plain)}
+    tried = {repr(value) for value in (plain, *equal)}
 
     def untried(listed: Iterable[Value]) -> Iterator[Value]:
         for value in listed:
@@ -100,9 +138,24 @@ def _candidates(
                 yield value
 
     yield from untried(values)
+    yield from untried(seen(column.type))
     clock = Literal(CLOCK, t.TIMESTAMPTZ)
     others = awkward(column.type, d.top(column.type), [*written[:12], clock])
     yield from untried([*others[:4], None, *others])
+
+
+def _equated(column: Column, conditions: Sequence[Expr], fixed: Record) -> Iterator[Value]:
+    """The values that it has to equal. A cell may also hold whatever a function gives elsewhere."""
+    for condition in conditions:
+        if isinstance(condition, Call) and condition.function in ("eq", "not_distinct"):
+            for ours, theirs in (condition.args, condition.args[::-1]):
+                if ours == column and all(each in fixed for each in columns_in(theirs)):
+                    with suppress(EvaluationError):
+                        yield value_of(theirs, fixed)
+
+
+def _reads_length(condition: Expr) -> bool:
+    return any(getattr(part, "function", "") == "length" for part in subexpressions(condition))
 
 
 def _with_last(values: Iterator[Value], last: Value) -> Iterator[Value]:
@@ -121,9 +174,10 @@ def _settle(
     joint: Mapping[tuple[Column, ...], Sequence[Expr]],
 ) -> bool:
     """Choose among the options, in place, until the conditions on several columns are met."""
-    order, tries = list(options), itertools.count()
+    order, tries, undecided = list(options), itertools.count(), 0
 
     def choose(index: int) -> bool:
+        nonlocal undecided
         if index == len(order):
             return True
         column, chosen = order[index], set(order[: index + 1])
@@ -135,9 +189,11 @@ def _settle(
         ]
         for value in options[column]:
             row[column] = value
-            if next(tries) > _MOST_TRIES:
+            if next(tries) > _MOST_TRIES or undecided > 3 * _MOST_UNDECIDED:
                 return False
-            if all(is_met(condition, row) for condition in due) and choose(index + 1):
+            outcome = _first_unmet(due, row)
+            undecided += outcome is None
+            if outcome and choose(index + 1):
                 return True
         return False
 

@@ -5,6 +5,7 @@ that has one, so its cost grows with the path and not with all that lies upstrea
 demand does not need stays empty. The result is a candidate, which counts only once it is replayed.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -30,11 +31,11 @@ from sureflow.plan.expressions import (
     substitute,
 )
 from sureflow.plan.logic import FALSE, TRUE, conjuncts, is_not_null, is_null
-from sureflow.plan.traversal import map_expressions, rewrite_plan
+from sureflow.plan.traversal import map_expressions, rewrite_plan, tables
 from sureflow.plan.types import Schema, Value
 from sureflow.prover.explain import cases
 from sureflow.prover.explain.cells import plain_value, solve_row
-from sureflow.prover.explain.partial import PICKS_A_VALUE, PartialInterpreter
+from sureflow.prover.explain.partial import PICKS_A_VALUE, PartialInterpreter, made_up
 from sureflow.semantics.interpreter import Meter
 from sureflow.semantics.measures import Record
 from sureflow.semantics.properties import outer_columns
@@ -45,6 +46,8 @@ StoredRows: TypeAlias = tuple[tuple[str, Mapping[str, Value]], ...]
 """Each row with its table. It holds only the cells that matter."""
 
 _PROBE_STEPS = 1000
+_MOST_DEAD_ENDS = 80
+"""Each join on the path doubles the ways to run into the same one."""
 _MOST_GOAL_WAYS = 12
 _MOST_UNION_PAIRS = 4
 _GIVE_THE_ONLY_VALUE = (*PICKS_A_VALUE, "sum", "avg", "median", "bool_and", "bool_or")
@@ -61,10 +64,12 @@ class Input:
     """Rules that hold of it. A demand against one of them is given up at once."""
     required: Sequence[rules.Rule]
     """Rules that its rows have to be made to meet."""
-    null_only: frozenset[str] = frozenset()
-    """The columns for which no value can be made up."""
+    unwritable: frozenset[str] = frozenset()
+    """The columns for which no value can be written out."""
     key: object = None
     """Equal for two inputs of which the same rows can be made."""
+    upstream: int = 0
+    """How many tables it is made from."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,7 +150,16 @@ class Constructor:
         """Whether an operation had no result on the values that were made up."""
         self.conflicts = 0
         """How often a choice failed that could have been made otherwise."""
+        self._dead_ends = 0
+        self._branches: dict[r.Plan, list[r.Plan]] = {}
+        self._unsolvable: set[object] = set()
         self._run = PartialInterpreter({}, Meter())
+
+    def _turn_back(self) -> None:
+        self.conflicts += 1
+        self._dead_ends += 1
+        if self._dead_ends > _MOST_DEAD_ENDS:
+            self.steps = -1
 
     def rows(self, node: r.Plan, demand: Demand, stored: StoredRows = ()) -> Iterator[Found]:
         """A candidate for each way to meet the goal or to repeat a row. With neither, just one."""
@@ -215,7 +229,7 @@ class Constructor:
             if records and (demand is None or _meets(records, demand)):
                 yield found._replace(records=records)
             else:
-                self.conflicts += 1
+                self._turn_back()
 
     def _computed(
         self, source: r.Plan, values: Mapping[Column, Expr], demand: Demand, stored: StoredRows
@@ -255,7 +269,8 @@ class Constructor:
         demand = replace(demand, need=demand.need | {named[c] for k in keys for c in k.columns})
         if table.query is None:
             found = self._stored(node, table, demand, stored)
-            self.conflicts += found is None
+            if found is None:
+                self._turn_back()
             candidates: Iterable[Found] = [found] if found else []
         else:
             candidates = self._copied(table.query, node.columns, demand, stored)
@@ -293,13 +308,18 @@ class Constructor:
             ]
             number = 1 + (position if self.style.numbers_all_rows else len(others))
             plain = {
-                column: None
-                if column.name in table.null_only
+                column: (None if column.type == t.NULL else made_up(column.type, number))
+                if column.name in table.unwritable
                 else plain_value(column.type, number, digits=self.style.digits)
                 for column in need
             }
-            row = solve_row(plain, conditions, fixed, unlike=unlike, seen=self._seen(stored))
+            problem = (tuple(conditions), *((c.id, repr(value)) for c, value in fixed.items()))
+            if self._unsolvable and problem in self._unsolvable:
+                return None
+            seen = functools.partial(self._seen, stored)
+            row = solve_row(plain, conditions, fixed, unlike=unlike, seen=seen)
             if row is None:
+                self._unsolvable.add(problem)
                 return None
             cells = {column.name: value for column, value in row.items()}
             if any(_clash(rule, cells, other) for rule in keys for other in others):
@@ -320,14 +340,11 @@ class Constructor:
         second = solved(len(stored), {column: first[column] for column in demand.same}, first)
         return None if second is None else Found([first, second], stored, passed_on=True)
 
-    def _seen(self, stored: StoredRows) -> list[Literal]:
-        return [
-            Literal(value, table.schema[column].type)
-            for name, cells in stored
-            if (table := self.input_of(name))
-            for column, value in cells.items()
-            if value is not None
-        ]
+    def _seen(self, stored: StoredRows, type_: t.Type) -> Iterator[Value]:
+        for name, cells in stored:
+            if table := self.input_of(name):
+                of_type = {field.name for field in table.schema if field.type == type_}
+                yield from (v for c, v in cells.items() if c in of_type and v is not None)
 
     def _grouped(
         self,
@@ -352,7 +369,10 @@ class Constructor:
         below = _below_measures(demand, [(column, Over(measure)) for column, measure in items])
         below = replace(below, need=below.need.union(kept))
         is_found = False
-        for found in self._mapped(self.rows(source, below, stored), step, demand):
+        # One row can't meet a demand such as `count(x) > 1`, which is seen before going further.
+        changed = [each for each in below.side if each not in demand.side] if items else []
+        fits = next(cases.every_way(changed), None) is not None
+        for found in self._mapped(self.rows(source, below, stored) if fits else (), step, demand):
             is_found = True
             yield found._replace(passed_on=found.passed_on and not is_twice)
             if is_twice:
@@ -374,19 +394,25 @@ class Constructor:
         return self._mapped(below, lambda rows: self._run.window(items, rows), demand)
 
     def _union(self, node: r.UnionAll, demand: Demand, stored: StoredRows) -> Iterator[Found]:
-        for source in node.sources:
+        if node not in self._branches:
+            self._branches[node] = sorted(node.sources, key=self._distance)
+        for source in self._branches[node]:
             yield from self._copied(source, node.columns, demand, stored)
         if demand.same is None:
             return
         single = replace(demand, same=None)
-        for ours, theirs in itertools.islice(
-            itertools.combinations(node.sources, 2), _MOST_UNION_PAIRS
-        ):
+        pairs = itertools.combinations(self._branches[node], 2)
+        for ours, theirs in itertools.islice(pairs, _MOST_UNION_PAIRS):
             for first in itertools.islice(self._copied(ours, node.columns, single, stored), 1):
                 equal = single.given([equals(c, first.records[0][c]) for c in demand.same])
                 for second in self._copied(theirs, node.columns, equal, first.stored):
                     yield Found([*first.records, *second.records], second.stored)
                     return
+
+    def _distance(self, source: r.Plan) -> int:
+        """Roughly how far its rows come from. A near branch gives a small example, and soon."""
+        read = filter(None, map(self.input_of, tables(source)))
+        return max((table.upstream for table in read), default=0) // 10
 
     def _join(self, node: r.Join, demand: Demand, stored: StoredRows) -> Iterator[Found]:
         sides = (node.left, node.right)
@@ -471,7 +497,7 @@ class Constructor:
     ) -> Iterator[Found]:
         own, rest = demand.split(frozenset(first[0].columns))
         for a in self.rows(first[0], replace(own, same=first[1]), stored):
-            each = [rest.through(_constants(record)) for record in a.records]
+            each = [rest.through(constants(record)) for record in a.records]
             given = replace(each[0].given(each[-1].side if each[1:] else ()), same=second[1])
             for b in self.rows(second[0], given, a.stored):
                 records = [{**x, **y} for x in a.records for y in b.records]
@@ -493,7 +519,7 @@ class Constructor:
         same = None if demand.same is None else demand.same.intersection(left.columns) | outer
         own = replace(own, need=own.need | outer, same=None if twice else same)
         for a in self.rows(left, own, stored):
-            values = _constants(a.records[0])
+            values = constants(a.records[0])
             bound = rewrite_plan(
                 right,
                 lambda n, values=values: map_expressions(n, lambda e: substitute(e, values)),  # type: ignore[misc]
@@ -547,7 +573,7 @@ def _casts_of_text(expr: Expr) -> Iterator[Expr]:
             yield from _casts_of_text(operand)
 
 
-def _constants(record: Record) -> dict[Column, Expr]:
+def constants(record: Record) -> dict[Column, Expr]:
     return {column: Literal(value, column.type) for column, value in record.items()}
 
 

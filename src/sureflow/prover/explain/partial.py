@@ -11,6 +11,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 
 from sureflow.errors import EvaluationError
 from sureflow.plan import relations as r
@@ -34,6 +35,7 @@ from sureflow.plan.expressions import (
 )
 from sureflow.plan.logic import conjuncts
 from sureflow.plan.types import Row, Value
+from sureflow.prover.explain import moments
 from sureflow.semantics import measures, scalars
 from sureflow.semantics.catalogue import FUNCTIONS
 from sureflow.semantics.interpreter import Interpreter, Meter
@@ -50,6 +52,11 @@ _OF_PLAIN_TEXT: dict[str, tuple[str, Callable[[str], str]]] = {
     "upper": (r"[ -hj-~]*", str.upper),
     **dict.fromkeys(("trim", "btrim", "ltrim", "rtrim"), (r"[!-~]*", str)),
 }
+_PATHS = ("->", "->>")
+_CASTS = ("cast", "convert")
+_PASS_NULL_ON = frozenset(
+    {*_PATHS, *_CASTS, "try_cast", "+", "-", "*", "/", "eq", "ne", "lt", "le", "gt", "ge"}
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,9 +67,38 @@ class Unknown:
     present: bool
     """It is known not to be NULL."""
     function: str = field(compare=False)
+    span: moments.Span | None = field(default=None, compare=False)
+    is_free: bool = field(default=False, compare=False)
+    """It is made up, or a part of such a value. So it has each path that is read of it."""
 
     def __str__(self) -> str:
-        return f"{self.function}(...)"
+        if not isinstance(self.identity, _MadeUp):
+            return f"{self.function}(...)"
+        return (
+            f"(a time on {self.identity.day})" if self.span else f"(value {self.identity.number})"
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class _MadeUp:
+    type: t.Type
+    number: int
+
+    @property
+    def day(self) -> dt.date:
+        return dt.date(2023, 12, 31) + dt.timedelta(self.number)
+
+
+def made_up(type_: t.Type, number: int) -> Unknown:
+    """The `number`th value of a type whose values can't be written out."""
+    identity = _MadeUp(type_, number)
+    span = moments.around(identity.day) if moments.is_moment(type_) else None
+    return Unknown(identity, True, "a made-up value", span, is_free=True)
+
+
+def passes_null_on(call: Opaque) -> bool:
+    """Whether it is NULL wherever an argument is. It may be NULL elsewhere too."""
+    return bool(call.known and call.known.strict) or call.name in _PASS_NULL_ON
 
 
 def is_present(value: Value) -> bool:
@@ -255,9 +291,9 @@ class PartialInterpreter(Interpreter):
         if _is_clock(expr):
             return CLOCK if self.knows_clock else _any("now", present=True)
         if isinstance(expr, Opaque):
-            return _opaque(expr, values)
+            return _placed_in_time(expr, values, _opaque(expr, values))
         if unknown := _first_unknown(values):
-            return _of_unknown(expr, values, unknown)
+            return _placed_in_time(expr, values, _of_unknown(expr, values, unknown))
         if isinstance(expr, InList):
             return scalars.evaluate(replace(expr, operand=Literal(values[0], t.NULL)), {})
         try:
@@ -296,14 +332,23 @@ def _is_clock(expr: Expr) -> bool:
 
 def _opaque(call: Opaque, values: Sequence[Value]) -> Value:
     is_strict, unknown = bool(call.known and call.known.strict), _first_unknown(values)
-    if is_strict and any(value is None for value in values):
+    if passes_null_on(call) and any(value is None for value in values):
         return None
+    if call.name in _PATHS and values and values[0] == "{}" and call.args[0].type == t.JSON:
+        return None
+    if call.name in (*_PATHS, *_CASTS) and unknown and unknown.is_free and len(values) == 1:
+        identity = (call.pure or id(call), call.type, unknown)
+        return Unknown(identity, True, call.name, is_free=True)
+    if is_strict and call.type == t.STRING and (joined := _of_plain_values(call.name, values)):
+        return joined
     if is_strict and call.name in _OF_PLAIN_TEXT and len(values) == 1 and call.type == t.STRING:
         plain, function = _OF_PLAIN_TEXT[call.name]
         if isinstance(values[0], str) and re.fullmatch(plain, values[0]):
             return function(values[0])
     if is_strict and call.name == "cast" and _is_plainly_written(values[0], call.type):
         return scalars.apply(Cast(Literal(values[0], t.STRING), call.type), values[:1])
+    if is_strict and call.name == "cast" and _is_kept_by_any_cast(values[0], call.type):
+        return scalars.apply(Cast(call.args[0], call.type), values[:1])
     if call.agreeing and not unknown:
         given = iter(values)
         with suppress(Unmodelled):
@@ -319,6 +364,37 @@ def _opaque(call: Opaque, values: Sequence[Value]) -> Value:
     if not (call.pure or is_steady):
         return _any(call.name, present=present)
     return Unknown((call.pure or id(call), call.type, *_spelled(values)), present, call.name)
+
+
+def _of_plain_values(function: str, values: Sequence[Value]) -> str | None:
+    """Text that every engine gives, while it prints dates as it does by default."""
+    is_plain = all(type(value) in (str, int, dt.date) for value in values)
+    if function in ("||", "concat") and is_plain:
+        return "".join(map(str, values))
+    match (function, *values):
+        case ("replace", str() as whole, str() as old, str() as new) if old and whole.isascii():
+            return whole.replace(old, new)
+    return None
+
+
+def _placed_in_time(expr: Expr, values: Sequence[Value], result: Value) -> Value:
+    """`result`, with what follows from knowing roughly when the operands are."""
+    if not isinstance(result, Unknown):
+        return result
+    spans = [v.span if isinstance(v, Unknown) else moments.around(v) for v in values]
+    if not any(spans) or isinstance(expr, InList):
+        return result
+    function = expr.name if isinstance(expr, Opaque) else getattr(expr, "function", "cast")
+    if (truth := moments.compared(function, spans)) is not None:
+        return truth
+    span = moments.result(function, values, spans, expr.type)
+    return replace(result, present=True, span=span) if span else result
+
+
+def _is_kept_by_any_cast(value: Value, type_: t.Type) -> bool:
+    """Whether it is a small whole number, which no engine rounds on the way to this type."""
+    is_small = isinstance(value, Decimal | float) and value in range(100)
+    return is_small and isinstance(type_, t.Integer | t.Float)
 
 
 def _is_plainly_written(value: Value, type_: t.Type) -> bool:
@@ -345,6 +421,8 @@ def _of_unknown(expr: Call | Cast | InList, values: Sequence[Value], unknown: Un
     is_comparable = is_same and unknown.present and not isinstance(expr.args[0].type, t.Float)
     if is_comparable and expr.function in ("eq", "le", "ge", "ne", "lt", "gt"):
         return expr.function in ("eq", "le", "ge")
+    if expr.function in ("eq", "not_distinct") and _are_made_up_apart(*values):
+        return False
     if function.volatility != "immutable":
         return _any(expr.function)
     present = function.strict and not function.adds_null and all(map(is_present, values))
@@ -366,7 +444,16 @@ def _groups(rows: Sequence[Record], by: Sequence[Column]) -> list[list[int]]:
     return found
 
 
+def _are_made_up_apart(a: Value, b: Value) -> bool:
+    match a, b:
+        case Unknown(identity=_MadeUp() as ours), Unknown(identity=_MadeUp() as theirs):
+            return ours.type == theirs.type and ours.number != theirs.number
+    return False
+
+
 def _differ(a: Value, b: Value) -> bool:
+    if _are_made_up_apart(a, b):
+        return True
     if isinstance(a, Unknown) or isinstance(b, Unknown):
         return (a is None and is_present(b)) or (b is None and is_present(a))
     return bool(key(a) != key(b))
