@@ -12,13 +12,13 @@ from pathlib import Path
 import pytest
 
 from tests.support import servers
-from tests.support.pages import examples
+from tests.support.pages import DBT_HOW_TO, examples
 
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 EXTRAS = [name for name in PROJECT["optional-dependencies"] if name not in ("all", "dev")]
 NEED_EXTRAS = {"adding-a-store", "cluster", "engines", "lakes", "testing"}
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/**/*.md")) - {DBT_HOW_TO})]
 CORE_PAGES = [page for page in PAGES if examples(page) and page.stem not in NEED_EXTRAS]
 
 

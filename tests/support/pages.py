@@ -9,6 +9,8 @@ from typer.testing import CliRunner
 from sureflow.cli.app import app
 
 BLOCK = re.compile(r"^```(\w+)(?: file=(\S+))?\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+DBT_HOW_TO = Path(__file__).parents[2] / "docs" / "how-to" / "check-a-dbt-project.md"
+"""Its commands need a compiled project, so the tests of the dbt example run it."""
 
 
 def examples(page):

@@ -15,6 +15,7 @@ from typer.testing import CliRunner
 
 from sureflow.cli.app import app
 from tests.support.dbt import check
+from tests.support.pages import DBT_HOW_TO, run_page
 
 ROOT = Path(__file__).parents[3]
 PYTHON = ROOT / ".venv" / "dbt" / "bin" / "python"
@@ -81,6 +82,11 @@ def test_the_docs_show_what_it_prints(example):
     printed = check(example.path).out
     assert shown
     assert [line for line in shown if line.strip() != "…" and line not in printed] == []
+
+
+def test_the_how_to_runs(example, monkeypatch):
+    monkeypatch.chdir(example.path)
+    run_page(DBT_HOW_TO)
 
 
 def test_sarif_points_at_the_test_in_its_yaml_file(example, monkeypatch):

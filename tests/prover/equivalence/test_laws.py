@@ -21,7 +21,7 @@ def test_an_unsound_law_is_caught(name):
     assert soundness.first_catch(name, [CAUGHT_BY[name]]) is not None
 
 
-def test_the_page_on_trust_lists_each_law():
-    page = (Path(__file__).parents[3] / "docs" / "trust.md").read_text(encoding="utf-8")
+def test_the_page_on_compare_lists_each_law():
+    page = (Path(__file__).parents[3] / "docs" / "compare.md").read_text(encoding="utf-8")
     for law in Law:
         assert f"| `{law.name.lower()}` | {law.value} |" in page

@@ -314,7 +314,7 @@ class EntryCheck(contextlib.AbstractContextManager):
             if not reads_clock(plan):
                 return _differs(run(plan, {}), output)
         except EvaluationError as error:
-            # docs/trust.md: DuckDB lets a sum of decimals pass 38 digits.
+            # docs/dialects.md: DuckDB lets a sum of decimals pass 38 digits.
             is_known = self.dialect.native and "`sum`" in error.diagnostic.message
             return None if is_known else f"raises {error.diagnostic.message}"
         except Unmodelled:

@@ -81,7 +81,7 @@ DIFFERENCES = [
         ("duckdb",),
         (*_PROOFS, "dbt"),
         r"(?s)\bsum\(.*engine: .* of [^\n]*DECIMAL\(38.*sureflow: .*9{19}",
-        "docs/trust.md: DuckDB lets a sum of decimals pass 38 digits",
+        "docs/dialects.md: DuckDB lets a sum of decimals pass 38 digits",
     ),
     Difference(
         _POSTGRES,
