@@ -47,6 +47,7 @@ _DRAWS = re.compile(
     r"\b(rand\w*|uniform|normal|\w*uuid\w*|newid|nextval|seq\d)\s*\(|\.nextval", re.I
 )
 _VARIES = re.compile(r"rand|uuid|nextval|currval|seed|now\b|current_|local|\bage\b|today", re.I)
+_OFFSET = re.compile(r"\s*\d+-\d+-\d+[ T]\d+:[\d:.]+\s*[-+A-Za-z].*")
 _OPERATORS = exp.Binary | exp.Cast | exp.Case | exp.If | exp.Array | exp.AtTimeZone | exp.Exists
 _FLATTENED = ("seq", "key", "path", "index", "value", "this")
 _CLAUSES_OF_A_CALL = exp.Window | exp.Filter | exp.WithinGroup | exp.IgnoreNulls | exp.RespectNulls
@@ -99,6 +100,12 @@ def _constant(value: Literal, cx: Context) -> Expr:
         return value
     if has_zone(value.type) and not cx.binder.lenient.assumed.holds("utc"):
         return in_unknown_zone(value)
+    has_offset = (
+        cx.dialect.native and value.type == t.STRING and _OFFSET.fullmatch(str(value.value))
+    )
+    if has_offset and not cx.binder.lenient.assumed.holds("utc"):
+        # As an instant, it would be taken for the same time with no offset.
+        return _some_constant(value, t.STRING)
     if cx.dialect.native or cx.dialect.types:
         return value
     # With no table, two constants that differ here may be equal there.
@@ -116,7 +123,8 @@ def _drawn_or_pure(found: Expr, node: Node, cx: Context) -> Expr:
         if (built_in and built_in.kind == "volatile") or _DRAWS.match(f"{node.name}("):
             return _volatile(found)
     is_duckdbs = isinstance(found, Opaque) and cx.dialect.native and found.known is None
-    if isinstance(found, Opaque) and is_duckdbs and _is_pure(found):
+    reads_other_rows = isinstance(node, _CLAUSES_OF_A_CALL)
+    if isinstance(found, Opaque) and is_duckdbs and not reads_other_rows and _is_pure(found):
         return replace(found, pure=found.pure or _spelled(node, cx))
     return found
 

@@ -34,8 +34,10 @@ def _of_type(gives: Gives) -> str:
 
 def unknown_value(use: Use, gives: Gives, known: Known, *, pure: bool = True) -> Opaque:
     """A value of which only `known` is known. A cast's target is no argument of it."""
-    type_, is_cast = result_type(use, gives), use.name in ("cast", "try_cast")
-    args, spelling = use.args[:1] if is_cast else use.args, f"{use.spelling or use.name} {type_}"
+    type_, args = result_type(use, gives), use.args
+    if use.name in ("cast", "try_cast"):
+        args = (args[0], *(arg for arg in args[1:] if arg != Literal(None, arg.type)))
+    spelling = f"{use.spelling or use.name} {type_}"
     name = "cast" if use.name.startswith("cast") else use.name
     known = replace(known, sees_form=bool(args) and not pure)
     return Opaque(name, spelling, args, type_, use.build.place, spelling * pure, known=known)
