@@ -52,6 +52,13 @@ SAME = {
     "a limit is a row number": ("select id from sale order by id desc limit 2", "select id from sale qualify row_number() over (order by id desc) <= 2"),
     "an unknown function is unchanged": ("select levenshtein(kind, 'a') from sale where cents > 1", "select d from (select cents, levenshtein(kind, 'a') as d from sale) where not cents <= 1"),
     "a recursion is unchanged": ("with recursive r(n) as (select 1 union all select n + 1 from r where n < 4) select n from r where n > 1", "with recursive q(m) as (select 1 union all select m + 1 from q where m < 4) select m from q where 2 <= m"),
+    "DISTINCT ON is a row number": ("select distinct on (shop_id) id from sale order by shop_id, cents, id", "select id from sale qualify row_number() over (partition by shop_id order by cents, id) = 1"),
+    "without ties a rank is a row number": ("select id, rank() over (order by cents, id) from sale", "select id, row_number() over (order by cents, id) from sale"),
+    "and ROWS is RANGE": ("select sum(cents) over (order by id) from sale", "select sum(cents) over (order by id rows unbounded preceding) from sale"),
+    "the first rank has the maximum": ("select id from sale where cents is not null qualify rank() over (partition by shop_id order by cents desc) = 1", "select id from sale qualify cents = max(cents) over (partition by shop_id)"),
+    "a key has no duplicates to remove": ("select id from sale qualify row_number() over (partition by id order by kind) = 1", "select id from sale"),
+    "a default is written out": ("select lag(cents) over (order by id) from sale", "select lag(cents, 1, null) over (order by id) from sale"),
+    "any value of one is that value": ("select p.id, any_value(city), count(*) from shop p join sale on shop_id = p.id group by 1", "select p.id, city, count(*) from shop p join sale on shop_id = p.id group by 1, 2"),
     "a pattern is a prefix": ("select id from sale where kind like 'a%'", "select id from sale where starts_with(kind, 'a')"),
 }  # fmt: skip
 DIFFERENT = {
@@ -70,6 +77,11 @@ DIFFERENT = {
     "another filter does not pass a window": (f"select * from ({RANKED}) where n = 2", f"{RANKED} where n = 2"),
     "nor a limit": ("select * from (select id, cents from sale order by id limit 1) where cents > 1", "select id, cents from sale where cents > 1 order by id limit 1"),
     "a limit follows the order of its subquery": ("select id from (select id from sale order by id) limit 1", "select id from (select id from sale order by id desc) limit 1"),
+    "a rank may tie": ("select rank() over (order by cents) from sale", "select row_number() over (order by cents) from sale"),
+    "and so may the ends of a frame": ("select count(*) over (order by cents) from sale", "select count(*) over (order by cents rows unbounded preceding) from sale"),
+    "NULLs have a first rank but no maximum": ("select id from sale qualify rank() over (order by cents desc) = 1", "select id from sale qualify cents = max(cents) over ()"),
+    "or come before it": ("select id from sale qualify rank() over (order by cents desc nulls first) = 1 and cents is not null", "select id from sale qualify cents = max(cents) over ()"),
+    "the first value may be NULL": ("select first(cents order by id) from sale", "select any_value(cents order by id) from sale"),
     "only the solver finds these rows": ("select s.id from sale s join shop p on s.shop_id = p.id where s.cents = p.code * 7 + 12345 and p.code > 900 and city like '%zq_x'", "select id from sale where false"),
 }  # fmt: skip
 
@@ -126,6 +138,64 @@ def test_equal_doubles_may_differ_as_text():
     query = "select {}.x::varchar as x from visit a join visit b on a.x = b.x and a.n < b.n"
     assert duckdb.sql("select 0e0 = -0e0, 0e0::text = (-0e0)::text").fetchall() == [(True, False)]
     assert compared(query.format("a"), query.format("b")).verdict != "same"
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("greatest(x, -x)", "greatest(-x, x)"),
+        ("max(x)", "max(case when x = 0 then 0e0 else x end)"),
+        ("list(x)", "list(case when x = 0 then 0e0 else x end)"),
+    ],
+)
+def test_the_sign_of_a_zero_passes_through_a_function(before, after):
+    texts = [f"select {each}::varchar as x from visit" for each in (before, after)]
+    rows = [duckdb.sql(f"with visit(x) as (select -0e0) {text}").fetchall() for text in texts]
+    assert rows[0] != rows[1]
+    assert compared(*texts).verdict != "same"
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("select id from (from sale order by id) order by cents limit 1", "select id from sale order by cents, id limit 1"),
+        ("select id, row_number() over (order by cents) from (from sale order by id)", "select id, row_number() over (order by cents, id) from sale"),
+        ("select s.id from (from sale order by id) s, visit limit 1", "select id from sale, visit order by id limit 1"),
+    ],
+)  # fmt: skip
+def test_the_order_of_a_subquery_is_no_substitute_for_a_sort_key(before, after):
+    assert compared(before, after, by="position").verdict != "same"
+
+
+MOMENTS = ["-infinity", "2023-12-31 23:59:59", "2024-01-01", "2024-02-29 12:00:00", "2024-03-01", "2024-12-31 23:59:59.999999", "2025-01-01", "infinity", None]  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "is_same"),
+    [
+        ("year(d) = 2024", "d between '2024-01-01' and '2024-12-31'", True),
+        ("year(ts) between 2023 and 2024", "ts >= '2023-01-01' and ts < '2025-01-01'", True),
+        ("ts::date = '2024-02-29'", "ts >= '2024-02-29' and ts < '2024-03-01'", True),
+        ("date_trunc('quarter', d) = '2024-10-01'", "d >= '2024-10-01' and d < '2025-01-01'", True),
+        ("date_trunc('day', ts)::date = d", "ts::date = d", True),
+        ("d = (select max(ts)::date from t)", "d = (select max(ts::date) from t)", True),
+        ("year(ts) = 2024", "ts between '2024-01-01' and '2024-12-31'", False),
+        ("year(d) >= 2024", "d >= '2024-01-01'", False),
+        ("date_trunc('month', d) = '2024-02-02'", "d >= '2024-02-02' and d < '2024-03-02'", False),
+    ],
+)
+def test_a_period_is_a_range(before, after, is_same):
+    texts = [f"select ts::varchar as shown from t where {each}" for each in (before, after)]
+    table = "with t as (select ts, ts::date as d from unnest(?::timestamp[]) u(ts))"
+    rows = [set(duckdb.execute(f"{table} {text}", [MOMENTS]).fetchall()) for text in texts]
+    assert (rows[0] == rows[1]) == is_same
+    assert bool(sf.compare(*texts, tables={"t": {"ts": "timestamp", "d": "date"}})) == is_same
+
+
+def test_a_double_rounds_to_even_as_an_integer_but_not_as_a_decimal():
+    assert duckdb.sql("select 25e-1::int, 25e-1::decimal(9, 0)").fetchall() == [(2, 3)]
+    texts = (f"select x::{each} as x from visit" for each in ("int", "decimal(9, 0)"))
+    assert compared(*texts).verdict != "same"
 
 
 def test_each_column_has_a_verdict_of_its_own():

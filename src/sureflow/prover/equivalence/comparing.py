@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from sureflow.plan import relations as r
+from sureflow.plan import types as t
 from sureflow.plan.rules import Table
 from sureflow.plan.traversal import bottom_up, measures_of
 from sureflow.prover.consistency import check_assumptions
@@ -37,16 +38,18 @@ def compare_plans(
     by: Literal["name", "position"] = "name",
     errors_stop: bool = True,
     refute: bool = True,
+    for_readers: bool = False,
 ) -> Comparison:
     """`tables` has each table that either plan scans. An opaque call that is not `pure` may vary.
 
     Without `errors_stop`, an engine may skip an operation that would raise, and go on.
     Without `refute`, no input is searched for.
+    With `for_readers`, it also checks the sign of a zero, which another query can show.
     """
     before, after = map(with_steady_calls_marked, (before, after))
     # Every column of the second plan must be its own, even if both plans are one object.
     comparer = _Comparer(before, r.alias(after), tables, Goals(errors_stop=errors_stop), refute)
-    return comparer.compare(by)
+    return comparer.compare(by, for_readers=for_readers)
 
 
 class _Comparer:
@@ -85,7 +88,7 @@ class _Comparer:
             self.plans, self.tables, self.goals, has_ties=bool(self.ties), rounds=self.rounds
         )
 
-    def compare(self, by: str) -> Comparison:
+    def compare(self, by: str, *, for_readers: bool) -> Comparison:
         for analysis in self.analyses:
             check_assumptions(analysis)
         pairs, others = _paired(*self.plans, by)
@@ -110,12 +113,21 @@ class _Comparer:
             tuple(dict.fromkeys(self._notes(pairs, is_any_same=same is not None))),
             same is not None,
             tuple(law for law in Law if law in used) if same is not None else (),
+            not for_readers or self._has_same_zeros(same or []),
         )
+
+    def _has_same_zeros(self, same: Sequence[Pair]) -> bool:
+        if not any(isinstance(pair.type, t.Float) for pair in same) or self._is_shared(same):
+            return True
+        return self.prover.proves(same, MUCH_WORK, exactly=True)
+
+    def _is_shared(self, pairs: Sequence[Pair]) -> bool:
+        places = [{c: index for index, c in enumerate(plan.columns)} for plan in self.plans]
+        return self.is_unchanged and all(places[0][a] == places[1][b] for a, b in pairs)
 
     def _decided(self, pairs: Sequence[Pair]) -> tuple[list[Pair] | None, Database | None]:
         """The pairs that are proved the same, and an input if a quick search finds a difference."""
-        places = [{c: index for index, c in enumerate(plan.columns)} for plan in self.plans]
-        if self.is_unchanged and all(places[0][a] == places[1][b] for a, b in pairs):
+        if self._is_shared(pairs):
             laws.use(Law.SHARED_PART)
             return list(pairs), None
         typed = [pair for pair in pairs if pair.type]

@@ -184,7 +184,11 @@ class Matcher:
         return self._subqueries[key]
 
     def _same_inputs(self, context: Context, a: Node, b: Node) -> bool:
-        bags = q.opened(a), q.opened(b)
+        # The function may pass a value on to one that tells 0.0 from -0.0.
+        bags = [
+            [term.giving(*map(n.exactly, term.outputs)) for term in q.opened(each)]
+            for each in (a, b)
+        ]
         shapes = {tuple(output.type for output in term.outputs) for bag in bags for term in bag}
         return len(shapes) <= 1 and self.same_bags(context, *bags)
 

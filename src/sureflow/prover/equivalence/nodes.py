@@ -103,6 +103,7 @@ def constant(value: t.Value, type_: t.Type) -> Node:
 
 TRUE, FALSE = constant(True, t.BOOLEAN), constant(False, t.BOOLEAN)
 ZERO, ONE = constant(0, INTEGER), constant(1, INTEGER)
+_DAY = constant("day", t.STRING)
 
 
 def null(type_: t.Type) -> Node:
@@ -203,6 +204,13 @@ def identical(a: Node, b: Node) -> Node:
     return same(a, b) if a is b or equal_means_same(a.type) else logic("identical", a, b)
 
 
+def exactly(value: Node) -> Node:
+    """A stand-in that is equal only for identical values."""
+    if not isinstance(value.type, t.Float) or value.is_null_constant:
+        return value
+    return function("exactly", [value], value.type, strict=True)
+
+
 def case(condition: Node, then: Node, otherwise: Node) -> Node:
     condition = and_(*conjuncts(condition))
     if condition.is_constant or then is otherwise:
@@ -242,7 +250,9 @@ def call(name: str, args: Sequence[Node], type_: t.Type, takes: tuple[t.Type, ..
             return case(is_zero, by_zero, call("divide", args, type_, takes))
     if name in _ANY_WIDTH and all(map(is_exact_number, takes)):
         takes, type_ = tuple(map(held, takes)), held(type_)
-    if name in ("eq", "add", "multiply", "greatest", "least") and len(set(takes)) == 1:
+    # Of two equal values, such as 0.0 and -0.0, `greatest` gives the first.
+    picks_any = name in ("greatest", "least") and equal_means_same(type_)
+    if (picks_any or name in ("eq", "add", "multiply")) and len(set(takes)) == 1:
         args = sorted(args, key=lambda arg: (arg.shape, arg.number))
     if FUNCTIONS[name].strict and any(arg.is_null_constant for arg in args):
         return null(type_)
@@ -252,8 +262,13 @@ def call(name: str, args: Sequence[Node], type_: t.Type, takes: tuple[t.Type, ..
 def cast(value: Node, source: t.Type, target: t.Type) -> Node:
     if value.is_null_constant or source == t.NULL:
         return null(target)
-    if isinstance(target, t.Number):
+    if isinstance(target, t.Decimal) and not is_exact_number(source):
+        # 2.5 as a double is the integer 2, but the decimal 3.
+        target = t.Decimal(t.MAX_PRECISION, target.scale)
+    elif isinstance(target, t.Number):
         source, target = held(source), held(target)
+    elif target == t.DATE and value.is_("date_trunc") and value.args[0] is _DAY:
+        value, source = value.args[1], value.args[1].type
     if source == target:
         return value
     return _folded(node(Op("cast", f"cast {target}", ((source,), target)), (value,), held(target)))

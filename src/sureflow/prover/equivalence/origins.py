@@ -51,7 +51,11 @@ class Origins:
                 pass
             case _:
                 name = type(expr).__name__
-        return digest(name, str(expr.type), [self.of(each) for each in operands(expr)])
+        # A whole number can set the scale, as in `round(x, 2)`.
+        numbers = [
+            e.value for e in operands(expr) if isinstance(e, Literal) and type(e.value) is int
+        ]
+        return digest(name, str(expr.type), [self.of(each) for each in operands(expr)], numbers)
 
     def _add(self, node: r.Plan) -> None:
         match node:

@@ -60,8 +60,11 @@ class _Attempt:
 
         return [term.giving(*(value(term.outputs, p) for p in pairs)) for term in self.bags[side]]
 
-    def agrees_on(self, pairs: Sequence[Pair]) -> bool:
-        return self._matcher.same_bags((), self._shown(0, pairs), self._shown(1, pairs))
+    def agrees_on(self, pairs: Sequence[Pair], *, exactly: bool = False) -> bool:
+        bags = [self._shown(side, pairs) for side in (0, 1)]
+        if exactly:
+            bags = [[term.giving(*map(n.exactly, term.outputs)) for term in bag] for bag in bags]
+        return self._matcher.same_bags((), *bags)
 
 
 class EquivalenceProver:
@@ -101,10 +104,11 @@ class EquivalenceProver:
                 attempt.reasoner.work_left = work
                 yield attempt
 
-    def proves(self, pairs: Sequence[Pair], work: int) -> bool:
+    def proves(self, pairs: Sequence[Pair], work: int, *, exactly: bool = False) -> bool:
+        """`exactly` also tells 0.0 from -0.0."""
         for attempt in self._attempts(work):
             with self._trying():
-                if attempt.agrees_on(pairs):
+                if attempt.agrees_on(pairs, exactly=exactly):
                     if attempt is self._shorter:
                         use(Law.SHARED_PART)
                     return True

@@ -13,9 +13,11 @@ from sureflow.prover.equivalence import subqueries as q
 from sureflow.prover.equivalence.encoding import NodeEncoder, has_text
 from sureflow.prover.equivalence.laws import Law, use
 from sureflow.prover.equivalence.nodes import Node, Undecided
+from sureflow.prover.equivalence.periods import period_facts
 from sureflow.prover.equivalence.tables import TableModel
 from sureflow.prover.equivalence.terms import Term, anchors
 from sureflow.prover.equivalence.translation import value_of
+from sureflow.prover.equivalence.windows import RANKS, rank_facts
 from sureflow.prover.smt import terms as s
 from sureflow.prover.smt.solver import Solver
 
@@ -25,7 +27,7 @@ _WORK_OF_A_GOAL, _WORK_OF_GIVING_UP = 50, 4_000
 _MOST_NODES = 2500
 _MOST_INSTANCES = 64
 _FOREIGN_KEY_STEPS = 3
-_UNFOLDED = ("exists", "least", "greatest", "total")
+_UNFOLDED = ("exists", "least", "greatest", "total", *RANKS)
 
 
 class Reasoner:
@@ -100,6 +102,7 @@ class Problem:
         for fact in facts:
             self.facts.append(fact)
             for each in n.below([fact], self.nodes):
+                self._add(period_facts(each))
                 if each.op.kind == "has":
                     self._rows[each.op.name].append(each)
                 elif q.is_subquery(each, *_UNFOLDED):
@@ -115,12 +118,12 @@ class Problem:
     def _unfold(self) -> bool:
         """Whether that told anything new."""
         before = len(self.nodes)
-        for subquery in sorted(self._subqueries, key=lambda each: each.op.name != "total"):
-            if subquery.op.name == "total" and subquery not in self._unfolded:
-                self._unfolded[subquery] = []
-                self._add(_total_facts(subquery))
         for subquery in [each for each in self._subqueries if each not in self._unfolded]:
-            if subquery.op.name != "total":
+            if q.is_subquery(subquery, "total", *RANKS):
+                self._unfolded[subquery] = []
+                self._add((_total_facts if subquery.op.name == "total" else rank_facts)(subquery))
+        for subquery in [each for each in self._subqueries if each not in self._unfolded]:
+            if not q.is_subquery(subquery, "total", *RANKS):
                 self._unfolded[subquery] = q.opened(subquery)
                 self._add([_some_row(subquery, q.opened(subquery))])
         self._link_rows()

@@ -65,6 +65,8 @@ class Comparison:
     same_row_count: bool = False
     """Whether both are proved to give equally many rows."""
     _laws: tuple[Law, ...] = ()
+    _same_zeros: bool = True
+    """False if a double that is `same` may now be -0.0 for 0.0. Only `for_readers` finds out."""
 
     def __bool__(self) -> bool:
         """So that `assert compare(...)` can fail."""

@@ -225,6 +225,11 @@ def extreme(name: str, bag: Iterable[Term], type_: t.Type) -> Node:
     if len(terms) == 1 and not terms[0].reads(value := terms[0].outputs[0]):
         use(Law.ONE_ROW_GROUP)
         return n.case(exists(terms), value, n.null(type_))
+    if len(terms) == 1 and value.op.kind == "cast" and type_ == t.DATE:
+        [moment] = value.args
+        if moment.type == t.TIMESTAMP:
+            # A later moment has no earlier date.
+            return n.cast(extreme(name, [terms[0].giving(moment)], moment.type), moment.type, type_)
     return _guarded(name, terms, type_, n.null(type_)) if terms else n.null(type_)
 
 

@@ -14,7 +14,6 @@ from sureflow.plan.expressions import (
     Cast,
     Column,
     Expr,
-    Frame,
     InList,
     Literal,
     Measure,
@@ -31,6 +30,8 @@ from sureflow.plan.logic import all_of, conjuncts
 from sureflow.plan.traversal import bottom_up, inputs, rewrite_plan
 from sureflow.prover.equivalence import nodes as n
 from sureflow.prover.equivalence import subqueries as q
+from sureflow.prover.equivalence import windows
+from sureflow.prover.equivalence.laws import Law, use
 from sureflow.prover.equivalence.nodes import Node, Undecided
 from sureflow.prover.equivalence.tables import TableModel
 from sureflow.prover.equivalence.terms import Bag, Term, anchors, simplified
@@ -41,8 +42,7 @@ from sureflow.semantics.catalogue import MEASURES
 Scope = Mapping[Column, Node]
 
 _EXTREMES = {"min": "least", "max": "greatest", "bool_and": "least", "bool_or": "greatest"}
-_NUMBERING = ("row_number", "rank", "dense_rank", "ntile")
-_FRAMELESS = (*_NUMBERING, "percent_rank", "cume_dist", "lag", "lead")
+_PICKING = ("any_value", "first", "last", "arg_min", "arg_max")
 _ROW_NUMBER = Measure("row_number", (), t.INT64)
 _MOST_STEPS = 20_000
 
@@ -77,9 +77,22 @@ def value_of(expr: Expr, scope: Scope) -> Node:
             types = ", ".join(str(each.type) for each in (*expr.args, expr))
             args = [value_of(arg, scope) for arg in expr.args]
             is_strict = bool(expr.known and expr.known.strict)
+            if expr.known and expr.known.sees_form:
+                args += [_form(arg) for arg in args if isinstance(arg.type, t.Decimal)]
             return n.function(f"{expr.pure} ({types})", args, expr.type, strict=is_strict)
         case _:
             assert_never(expr)
+
+
+@functools.lru_cache(maxsize=4096)
+def _form(value: Node) -> Node:
+    """Stands for the row or branch that a decimal comes from, which decides its digits."""
+    if value.is_("case"):
+        return n.case(value.args[0], _form(value.args[1]), _form(value.args[2]))
+    if not value.args or q.is_subquery(value):
+        return n.ZERO
+    parts = (_form(arg) if isinstance(arg.type, t.Decimal) else arg for arg in value.args)
+    return n.coalesce(n.function(f"form of {value.op.name}", parts, n.INTEGER), n.ZERO)
 
 
 class Translator:
@@ -263,8 +276,13 @@ class Translator:
                 ]
             bag.append(term.where(*kept).giving(*args))
         bag = simplified(bag)
+        if name in _PICKING and not (measure.opaque or measure.ignore_nulls):
+            rows = q.as_set(term.giving(term.outputs[0]) for term in bag)
+            if len(rows) == 1 and not rows[0].reads(value := rows[0].outputs[0]):
+                use(Law.ONE_ROW_GROUP)
+                return n.case(q.exists(rows), value, n.null(type_))
         if is_ordered:
-            spelled = _spelled(Over(measure), self._orders[source])
+            spelled = _spelled(Over(replace(measure, filter=None)), self._orders[source])
             return q.applied(spelled, bag, type_)
         if name in _EXTREMES:
             return q.extreme(_EXTREMES[name], bag, type_)
@@ -286,48 +304,75 @@ class Translator:
             value = n.call("divide", sides, type_, (type_, type_))
         return n.case(q.exists(bag), value, n.null(type_))
 
-    def _windowed(self, source: r.Plan, overs: Sequence[Over], outer: Scope) -> Bag:
-        bag = self._bag(source, outer)
-        # Ties are broken by the row itself, so that one row has one number on both sides.
-        bag = [term.giving(*term.outputs, _identity(term, i)) for i, term in enumerate(bag)]
-        result = []
-        for term in bag:
-            values = [self._window(over, source, term, bag, outer) for over in overs]
-            result.append(_with(source, term.giving(*term.outputs[:-1]), values))
-        return result
-
-    def _window(self, over: Over, source: r.Plan, row: Term, bag: Bag, outer: Scope) -> Node:
-        measure, width = over.measure, len(source.columns)
+    def _windowed(
+        self, source: r.Plan, overs: Sequence[Over], outer: Scope, sorted_by: int = 0
+    ) -> Bag:
+        """The first `sorted_by` keys of the order of `source` count as the windows' own."""
+        bag, width = self._bag(source, outer), len(source.columns)
+        inherited = self._orders[source]
+        columns = tuple(Column.new("", key.expr.type) for key in inherited[:sorted_by])
+        keys = tuple(replace(key, expr=c) for key, c in zip(inherited, columns, strict=False))
 
         def values(exprs: Sequence[Expr], term: Term) -> list[Node]:
-            scope = _scope(source, term, outer)
+            sorted_ = dict(zip(columns, term.outputs[width:], strict=False))
+            scope = {**_scope(source, term, outer), **sorted_}
             return [value_of(expr, scope) for expr in exprs]
 
-        key, copies = values(over.partition_by, row), (term.renamed() for term in bag)
-        members = simplified(
-            c.where(*map(n.same, values(over.partition_by, c), key)) for c in copies
-        )
-        known = None if measure.opaque else MEASURES[measure.function]
-        if known and over.is_whole and not (known.window_only or known.order_sensitive):
-            return self._aggregate(measure, source, members, outer)
-        over = replace(over, partition_by=())
-        if known and measure.function in _FRAMELESS:
-            over = replace(over, frame=Frame())
-        by_place = not known or known.order_sensitive or over.frame.unit == "rows"
-        ties = slice(width, None) if by_place else slice(0)
-        rows = [m.giving(*values(parts_of(over), m), *m.outputs[ties]) for m in members]
-        own = [*values([each.expr for each in over.order_by], row), *row.outputs[ties]]
-        spelled = _spelled(over, self._orders[source] if by_place else ())
-        found = q.applied(spelled, rows, measure.type, own)
-        if known and measure.function in _NUMBERING[:3]:
-            return n.case(n.compare("lt", n.ONE, found), found, n.ONE)
-        return found
+        def sharing(exprs: Sequence[Expr], row: Term) -> Bag:
+            own, copies = values(exprs, row), (term.renamed() for term in bag)
+            return simplified(c.where(*map(n.same, values(exprs, c), own)) for c in copies)
+
+        def has_no_ties(over: Over) -> bool:
+            placed = [*over.partition_by, *(key.expr for key in over.order_by)]
+            peers = (sharing(placed, row) for row in bag)
+            return all(len(each) == 1 and not each[0].variables for each in peers)
+
+        def window(over: Over) -> Iterator[Node]:
+            measure, over = (
+                over.measure,
+                windows.plain(replace(over, order_by=keys + over.order_by)),
+            )
+            known = None if measure.opaque else MEASURES[measure.function]
+            if known and over.is_whole and not (known.window_only or known.order_sensitive):
+                for row in bag:
+                    members = [m.giving(*m.outputs[:-1]) for m in sharing(over.partition_by, row)]
+                    yield self._aggregate(measure, source, members, outer)
+                return
+            by_place = not known or known.order_sensitive or over.frame.unit == "rows"
+            if (settled := windows.without_ties(over)) and has_no_ties(over):
+                use(Law.KEY_LOOKUP)
+                over, by_place = settled, False
+            ties = slice(width + sorted_by, None) if by_place else slice(0)
+            name, read = over.measure.function, parts_of(replace(over, partition_by=()))
+            spelled = _spelled(over, inherited[sorted_by:] if by_place else ())
+            for row in bag:
+                members = sharing(over.partition_by, row)
+                rows = [m.giving(*values(read, m), *m.outputs[ties]) for m in members]
+                own = [*values([each.expr for each in over.order_by], row), *row.outputs[ties]]
+                if known and name in windows.RANKS and not (by_place or measure.order_by):
+                    found = windows.rank(name, rows, own, over.order_by)
+                else:
+                    found = q.applied(spelled, rows, measure.type, own)
+                is_number = known and name in (*windows.RANKS, "row_number")
+                yield n.case(n.compare("lt", n.ONE, found), found, n.ONE) if is_number else found
+
+        # Ties are broken by the row itself, so that one row has one number on both sides.
+        bag = [term.giving(*term.outputs, _identity(term, i)) for i, term in enumerate(bag)]
+        return [
+            _with(source, term.giving(*term.outputs[:-1]), found)
+            for term, *found in zip(bag, *map(window, overs), strict=True)
+        ]
 
     def _limited(self, limit: r.Limit, outer: Scope) -> Bag:
         bag, width = [], len(limit.columns)
         if limit.count is None and not limit.offset:
             return self._bag(limit.source, outer)
-        for term in self._windowed(limit.source, [Over(_ROW_NUMBER)], outer):
+        below = limit.source
+        while isinstance(below, r.Project | r.Limit | r.Alias | r.Filter):
+            below = below.source
+        # Any other order of a subquery is only likely to last.
+        sorted_by = len(below.keys) if isinstance(below, r.Sort) else 0
+        for term in self._windowed(limit.source, [Over(_ROW_NUMBER)], outer, sorted_by):
             number, outputs = term.outputs[width], term.outputs[:width] + term.outputs[width + 1 :]
             kept = [n.compare("lt", n.constant(limit.offset, n.INTEGER), number)]
             if limit.count is not None:
@@ -395,6 +440,5 @@ def _spelled(over: Over, inherited: Sequence[SortKey]) -> str:
     types = [str(each.type if given.opaque else n.held(each.type)) for each in (*given.args, given)]
     flags = (given.opaque, given.distinct, given.ignore_nulls, given.filter is None)
     orders = directions(given.order_by), directions(over.order_by + tuple(inherited))
-    by_peers = len(over.order_by) if given.function != "row_number" else None
     bounds = (frame.unit, frame.start, frame.end, frame.template)
-    return f"{given.function} {types} {flags} {orders} {by_peers} {bounds}"
+    return f"{given.function} {types} {flags} {orders} {len(over.order_by)} {bounds}"
