@@ -1,7 +1,9 @@
 """`sureflow compare`: which tables a change reaches, and which proofs it loses."""
 
+import functools
 import json
 import subprocess
+import sys
 
 import pytest
 
@@ -31,6 +33,17 @@ def compared(path, old, new, *options, expect=0, as_json=True):
 
 def verdicts(done):
     return {flow["name"]: flow["verdict"] for flow in done.json["flows"]}
+
+
+def git_in(path, *words):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    command = ["git", "-C", path, *identity, *words]
+    return subprocess.run(command, check=True, capture_output=True).stdout
+
+
+def commit(path):
+    git_in(path, "init", "-b", "trunk"), git_in(path, "add", ".")
+    git_in(path, "commit", "-m", "a version")
 
 
 def test_a_refactor_leaves_every_table_the_same(tmp_path):
@@ -119,16 +132,10 @@ def test_added_and_removed_flows_and_lost_proofs_are_listed(tmp_path):
 
 
 def test_a_git_revision_is_read_over_todays_data(tmp_path):
-    def git(*words):
-        identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
-        done = subprocess.run(
-            ["git", "-C", tmp_path, *identity, *words], check=True, capture_output=True
-        )
-        return done.stdout
-
+    git = functools.partial(git_in, tmp_path)
     flows = "sources: {orders: orders.csv}\nflows: {paid: {file: ../paid.sql}}"
     folder = Folder(tmp_path / "pipeline").project(flows).write("../paid.sql", PAID)
-    git("init", "-b", "trunk"), git("add", "."), git("commit", "-m", "first")
+    commit(tmp_path)
     folder.project(flows.replace("orders.csv", "other.csv"), orders=ORDERS, other=ORDERS)
     assert verdicts(folder.sureflow("compare trunk")) == {"paid": "unknown"}
     folder.project(flows).write("../paid.sql", PAID.replace(">", ">="))
@@ -138,3 +145,74 @@ def test_a_git_revision_is_read_over_todays_data(tmp_path):
     with pytest.raises(sf.errors.VerificationError, match="gives other rows"):
         sf.load_project(folder.path).compare("trunk", fail_on=["different"])
     assert "SF008" in folder.sureflow("compare no-such-branch", expect=2).err
+
+
+UPSERT = "to: w.t, mode: upsert, key: [id], columns: [id]"
+TWO_TABLES = "on_error: dead_letter, to: {w.t: {columns: [id]}, w.u: {columns: {c: %s}, ensures: [c > 5]}}, on_unproved: check"
+HIDDEN_CHANGES = {
+    "a parameter of replace_where": ("params: {least: %s}\nflows: {t: {from: orders, to: w.t, replace_where: cents > $least}}", "1", "2"),
+    "the records that delete": (f"flows: {{t: {{from: orders, {UPSERT}, delete_when: cents = 5, where: %s}}}}", "cents <> 5", "cents is not null"),
+    "a column that only deletes": (f"flows:\n  v: {{sql: 'select id, country, if(cents = 5, %s, 0) as op from orders'}}\n  t: {{from: v, {UPSERT}, delete_when: op = 1, where: op <> 2}}", "1", "2"),
+    "another table of a flow that sets records aside": (f"flows: {{t: {{from: orders, {TWO_TABLES}}}}}", "cents", "id"),
+    "an input of that table": (f"flows:\n  v: {{sql: 'select id, %s as c from orders'}}\n  t: {{from: v, {TWO_TABLES % 'c'}}}", "cents", "id"),
+    "the table that is appended to": ("flows: {t: {from: orders, to: %s, mode: append}}", "w.t", "w.other.t"),
+    "the table that is replaced": ("flows: {t: {from: orders, to: %s}}", "w.t", "w.other.t"),
+    "the order of a view": ("flows:\n  v: {sql: from orders order by id %s}\n  t: {sql: from v limit 1}", "asc", "desc"),
+    "the sign of a zero": ("flows:\n  x: {sql: 'select -(cents - 5)::double as x from orders'}\n  v: {sql: 'select %s as x from x'}\n  t: {sql: 'select x::varchar as x from v'}", "x", "if(x = 0, 0e0, x)"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", HIDDEN_CHANGES)
+def test_a_change_outside_the_query_of_a_table_reaches_it(tmp_path, name):
+    text, *parts = HIDDEN_CHANGES[name]
+    old, new = (f"sources: {{orders: orders.csv}}\n{text % part}" for part in parts)
+    assert verdicts(compared(tmp_path, old, new))["t"] != "same"
+    assert verdicts(compared(tmp_path, old, old))["t"] == "same"
+
+
+def test_a_refactor_of_doubles_or_of_an_order_stays_the_same_to_most_readers(tmp_path):
+    text = "select id, {} as x from orders order by id {}"
+    readers = "\n  t: {sql: 'select x::varchar as x from paid order by id limit 1'}"
+    old = project(text.format("coalesce(cents::double, 1e0)", "asc"), readers=readers)
+    new = project(text.format("if(cents is null, 1e0, cents::double)", "desc"), readers=readers)
+    assert verdicts(compared(tmp_path, old, new)) == {"paid": "same", "t": "same"}
+
+
+@pytest.mark.parametrize(
+    "changed", ["sql: from paid union all from paid", "sql: from paid, to: w.t, mode: append"]
+)
+def test_a_proof_is_lost_even_if_its_words_are_still_proved_of_other_rows(tmp_path, changed):
+    reader = "\n  t: {%s, requires: [unique(id)], ensures: [unique(id)], on_unproved: check}"
+    old, new = (project(readers=reader % each) for each in ("sql: from paid", changed))
+    assert compared(tmp_path, old, new).json["lost"] == [{"subject": "t", "rule": "unique(id)"}]
+
+
+@pytest.mark.parametrize("kind", ["large", "submodule"])
+def test_a_revision_has_its_own_large_files_and_submodules(tmp_path, kind):
+    flows = "sources: {orders: orders.csv}\nflows: {paid: {file: sql/paid.sql}}"
+    folder = Folder(tmp_path).project(flows, orders=ORDERS)
+    padding = f" -- {'x' * 2**20}" * (kind == "large")
+    for query in (PAID, PAID.replace(">", ">=")):
+        folder.write("sql/paid.sql", query + padding)
+        if kind == "submodule":
+            commit(tmp_path / "sql")
+        commit(tmp_path)
+    assert verdicts(folder.sureflow("compare trunk")) == {"paid": "same"}
+    assert verdicts(folder.sureflow("compare trunk~")) == {"paid": "different"}
+
+
+@pytest.mark.parametrize(("place", "verdict"), [(".", "different"), ("../library", "unknown")])
+def test_a_python_flow_changes_with_the_module_that_it_imports(
+    tmp_path, monkeypatch, place, verdict
+):
+    flows = "sources: {orders: orders.csv}\nflows: {paid: {python: 'paid_flows:paid'}}"
+    folder = Folder(tmp_path / "pipeline").project(flows, orders=ORDERS)
+    code = "from paid_limits import LEAST\ndef paid(orders): return orders.filter(orders.cents > LEAST)"
+    folder.write("paid_flows.py", code).write(f"{place}/paid_limits.py", "LEAST = 1")
+    commit(tmp_path)
+    folder.write(f"{place}/paid_limits.py", "LEAST = 22")
+    monkeypatch.syspath_prepend(tmp_path / "library")
+    try:
+        assert verdicts(folder.sureflow("compare trunk")) == {"paid": verdict}
+    finally:
+        sys.modules.pop("paid_limits", None)

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from sureflow.errors import Place
 from sureflow.frontends.sql.dialects.kinds import UNSCALED
+from sureflow.frontends.unknowns import OTHER_COLUMNS
 from sureflow.graph.upstream import upstream_queries
 from sureflow.plan import relations as r
 from sureflow.plan.expressions import Column
@@ -17,11 +18,14 @@ from sureflow.plan.fingerprint import fingerprint
 from sureflow.plan.reads import Reads
 from sureflow.plan.rules import Rule, Table, other_table
 from sureflow.plan.traversal import bottom_up, inline, inline_views, rewrite_plan, tables
-from sureflow.plan.types import Field, Schema
+from sureflow.plan.types import Field, Float, Schema
 from sureflow.prover.equivalence.comparing import compare_plans
 from sureflow.prover.equivalence.origins import Origins, with_steady_calls_marked
 from sureflow.prover.equivalence.results import ColumnVerdict, Comparison
+from sureflow.prover.equivalence.sharing import Structures
 from sureflow.prover.equivalence.volatility import steady_columns
+from sureflow.prover.explain import warnings
+from sureflow.prover.proving import Prover
 
 _OLD = " (before)"
 _OPERATORS_DOWN_TO_SOURCES, _MOST_OPERATORS = 150, 500
@@ -44,6 +48,10 @@ class Version:
     """False if it keeps rows of earlier runs, or sets some aside."""
     deciding: tuple[str, ...] = ()
     """The columns that decide which of the query's rows it keeps."""
+    needs_same_inputs: bool = False
+    """True if values that its query does not show can decide its rows."""
+    location: str | None = None
+    """Where it is stored, if anywhere."""
     requires: Mapping[str, tuple[Rule, ...]] = field(default_factory=dict)
     is_source: bool = False
     place: Place | None = None
@@ -74,6 +82,12 @@ def compare_versions(
         else:
             found = project.results[name] = project.compared(name)
             is_edited = (old[name].text, old[name].settings) != (version.text, version.settings)
+            if found and old[name].location not in (None, version.location):
+                # Readers in the project follow it, and others keep reading the old place.
+                reason = (
+                    f"it has the same rows, but no longer writes them to `{old[name].location}`"
+                )
+                found, is_edited = replace(found, verdict="unknown", reason=reason), True
             change = Change(name, found.verdict, found, version.place, is_edited)
         changes += [] if version.is_source else [change]
     for name, version in old.items():
@@ -99,6 +113,7 @@ class _Project:
         self.old, self.new, self.errors_stop = old, new, errors_stop
         self.results: dict[str, Comparison] = {}
         self._rescaled: dict[str, set[str]] = {}
+        self._reordered: set[str] = set()
         self._searches_left = _MOST_READERS_SEARCHED
 
     def is_unchanged(self, name: str) -> bool:
@@ -117,6 +132,8 @@ class _Project:
             {(f.name.lower(), f.type) for f in v[name].table.schema} for v in (self.old, self.new)
         )
         same = {column.lower() for column, verdict in found.columns.items() if verdict == "same"}
+        if len({frozenset(column for column, _ in side) for side in (old, new)}) > 1:
+            same.discard(OTHER_COLUMNS)  # It stands for other columns in each version.
         return same & {column for column, _ in old & new} - self._rescaled.get(name, set())
 
     def compared(self, name: str) -> Comparison:
@@ -124,10 +141,18 @@ class _Project:
         keys = old.settings.keys() | new.settings.keys()
         if edited := sorted(key for key in keys if old.settings.get(key) != new.settings.get(key)):
             return self._unknown(name, f"its {' and '.join(edited)} changed")
+        keeps_rows = not (new.is_source or (new.is_query and new.query))
+        if keeps_rows and old.location != new.location:
+            return self._unknown(
+                name, "it is stored in another table, which has other earlier rows"
+            )
         changed = [
             each for each in dict.fromkeys(old.reads + new.reads) if not self.is_unchanged(each)
         ]
         is_edited = old.text != new.text
+        follows_order = self._follows_changed_order(name, is_edited)
+        if follows_order:
+            changed += sorted(self._reordered.intersection(new.reads).difference(changed))
         if not is_edited and not changed:
             return Comparison("same", _all(new, "same"), same_row_count=True)
         cause = (
@@ -137,8 +162,17 @@ class _Project:
         )
         if old.query is None or new.query is None:
             return self._unknown(name, f"{cause}, and its rows are not known from a query")
-        found = self._compared_queries(name, old.query, new.query, changed, is_edited)
+        if changed and new.needs_same_inputs:
+            return self._unknown(name, f"it reads {_named(changed)}, which may have changed")
+        if follows_order:
+            inlined = self._to_inline(old.query, new.query) | self._reordered
+            found = self._over_inputs(name, old.query, new.query, inlined, refute=True)
+        else:
+            found = self._compared_queries(name, old.query, new.query, changed, is_edited)
         self._rescaled[name] = self._may_be_rescaled(old.query, new.query, is_edited)
+        if not found._same_zeros:
+            doubles = (c.name for c in new.query.columns if isinstance(c.type, Float))
+            self._rescaled[name].update(map(str.lower, doubles))
         if found.verdict == "unknown" and changed:
             found = replace(found, reason="; ".join(filter(None, [cause, found.reason])))
         same = {column.lower() for column, verdict in found.columns.items() if verdict == "same"}
@@ -146,6 +180,21 @@ class _Project:
             return found
         columns = {c: "unknown" if v == "same" else v for c, v in found.columns.items()}
         return replace(found, columns=columns, same_row_count=False)
+
+    def _follows_changed_order(self, name: str, is_edited: bool) -> bool:
+        """Whether a changed ORDER BY in what it reads can break its ties. Notes its own order."""
+        old, new = self.old[name], self.new[name]
+        inherits = not self._reordered.isdisjoint(old.reads + new.reads)
+        if old.query is None or new.query is None or not (is_edited or inherits):
+            return False
+        structures = Structures(old.query, new.query).of
+        is_sorted = structures[old.query].is_sorted or structures[new.query].is_sorted
+        if new.is_query and (inherits or is_sorted):
+            self._reordered.add(name)
+        if not inherits:
+            return False
+        known = {each: version.table for each, version in self.new.items()}
+        return any(warnings.ties(Prover(new.query, known)))
 
     def _may_be_rescaled(self, old: r.Plan, new: r.Plan, is_edited: bool) -> set[str]:
         """The columns that may now have 1.00 for 1.0. That is equal, but a reader can print it."""
@@ -186,7 +235,7 @@ class _Project:
         columns: dict[str, ColumnVerdict]
         columns = {c: "unknown" if v == "same" else v for c, v in deeper.columns.items()}
         columns |= {c: v for c, v in found.columns.items() if v == "same"}
-        return replace(deeper, columns=columns, same_row_count=True)
+        return replace(deeper, columns=columns, same_row_count=True, _same_zeros=found._same_zeros)
 
     def _by_lineage(self, plan: r.Plan) -> Comparison:
         """Of an unchanged query: a column is the same if all that it depends on is."""
@@ -234,7 +283,9 @@ class _Project:
         )
         # Rows that are made up for a changed table may be none that its query can give.
         refute &= not any(map(inputs.reads_a_change, plans))
-        found = compare_plans(*plans, inputs.tables, errors_stop=self.errors_stop, refute=refute)
+        found = compare_plans(
+            *plans, inputs.tables, errors_stop=self.errors_stop, refute=refute, for_readers=True
+        )
         shown = found.counterexample.inputs if found.counterexample else ()
         if derived := [each for each in shown if each in self.new and not self.new[each].is_source]:
             return replace(found, reason=f"for rows that meet what is known of {_named(derived)}")

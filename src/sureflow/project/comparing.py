@@ -1,6 +1,6 @@
 """`compare`: what a project computes differently from another version of it."""
 
-from contextlib import closing, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import fields, replace
 from pathlib import Path
 
@@ -8,14 +8,14 @@ from sureflow.errors import StoreError
 from sureflow.frontends.limits import deep_stack
 from sureflow.frontends.purity import with_pure_calls_marked
 from sureflow.graph.changes import Version, compare_versions
-from sureflow.graph.model import Flow, Graph, Output
+from sureflow.graph.model import ROWS, Flow, Graph, Output
 from sureflow.graph.proof_cache import CachingProver
-from sureflow.graph.proving import GraphProof, prove_graph
+from sureflow.graph.proving import Claim, GraphProof, prove_graph
 from sureflow.plan.fingerprint import fingerprint, rule_fingerprint
 from sureflow.plan.rules import Table
-from sureflow.plan.traversal import tables
+from sureflow.plan.traversal import inline, tables
 from sureflow.project.loading import FILE_NAMES, ProjectFile, Selection
-from sureflow.project.revisions import checked_out
+from sureflow.project.revisions import Checkout, checked_out
 from sureflow.project.values import parameter_values
 from sureflow.report.changes import ChangeReport, Lost
 
@@ -32,10 +32,8 @@ def compare_with(
 ) -> ChangeReport:
     """`base` is a folder or project file, or else a git revision."""
     graph, _ = project.graph(selection, cache / "files", offline=not data)
-    is_folder = _is_project(Path(base), project.path.name)
-    opened = nullcontext(Path(base)) if is_folder else checked_out(base, project.path)
-    with closing(graph), opened as path:
-        earlier = ProjectFile.read(path, project.environment)
+    with closing(graph), _other_version(base, project.path) as other:
+        earlier = ProjectFile.read(other.project, project.environment)
         with closing(_earlier_graph(earlier, project, graph, selection)) as old_graph:
             before, after = (
                 prove_graph(each, CachingProver(cache / "proofs")) for each in (old_graph, graph)
@@ -44,9 +42,32 @@ def compare_with(
                 _versions(earlier, selection, old_graph, before),
                 _versions(project, selection, graph, after),
             )
+            old |= _with_todays_code(earlier, old_graph, old, other)
             with deep_stack(None):
                 report = ChangeReport(compare_versions(old, new), _lost(before, after))
             return _with_data(report, [old_graph, graph], old, new) if data else report
+
+
+def _other_version(base: str, project: Path) -> AbstractContextManager[Checkout]:
+    if not _is_project(path := Path(base), project.name):
+        return checked_out(base, project)
+    folder = path if path.is_dir() else path.parent
+    return nullcontext(Checkout(path, folder.resolve(), project.resolve().parent))
+
+
+def _with_todays_code(
+    earlier: ProjectFile, graph: Graph, old: dict[str, Version], other: Checkout
+) -> dict[str, Version]:
+    """An old Python flow that imports from outside the project's folder gets today's module."""
+    written = {str(name) for name in earlier.spec.flows if earlier.spec.flow(name).python}
+    if not written or not (stale := other.stale_modules()):
+        return {}
+    changed = {f"Python module `{name}`": True for name in stale}
+    return {
+        name: replace(old[name], settings={**old[name].settings, **changed})
+        for name, flow in graph.producers.items()
+        if flow.name in written
+    }
 
 
 def _with_data(
@@ -123,18 +144,25 @@ def _versions(
         for output in flow.outputs:
             query = with_pure_calls_marked(flow.plan_of(output))
             is_query = flow.settings.mode == "replace" and not flow.settings.dead_letters
+            reads_more = flow.settings.dead_letters or output.deletes is not None
             found[output.name] = Version(
                 proof.known[output.name],
-                tuple(tables(query)),
+                flow.inputs if reads_more else tuple(tables(query)),
                 query,
                 fingerprint(query),
                 _settings(flow, output, is_total=proof.flows[flow.name].total),
                 is_query=is_query,
                 deciding=() if is_query else _deciding(flow, output),
+                needs_same_inputs=reads_more,
+                location=_location(flow, output),
                 requires=flow.requires,
                 place=flow.place,
             )
     return found
+
+
+def _location(flow: Flow, output: Output) -> str | None:
+    return ".".join([flow.connection or "", *output.table.parts]) if output.table else None
 
 
 def _settings(flow: Flow, output: Output, *, is_total: bool) -> dict[str, object]:
@@ -142,6 +170,11 @@ def _settings(flow: Flow, output: Output, *, is_total: bool) -> dict[str, object
     found: dict[str, object] = {f"`{name}`": getattr(flow.settings, name) for name in names}
     if flow.settings.mode != "replace":
         found |= {"`key`": output.key, "`latest_by`": output.latest_by}
+    # Their text may be the same, with a parameter or the records that reach them changed.
+    if output.replace_where:
+        found["`replace_where`"] = rule_fingerprint(output.replace_where)
+    if output.deletes:
+        found["deleting records"] = fingerprint(inline(output.deletes, {ROWS: flow.plan}))
     if flow.settings.dead_letters:
         # A record that raises an error or breaks a rule is left out of all of the flow's tables.
         rules = [
@@ -150,7 +183,9 @@ def _settings(flow: Flow, output: Output, *, is_total: bool) -> dict[str, object
         ]
         found["rules, which set records aside,"] = sorted(map(rule_fingerprint, rules))
         plans = [fingerprint(flow.plan_of(out)) for out in flow.outputs]
-        found["query, whose errors set records aside,"] = None if is_total else plans
+        found["query, whose errors set records aside,"] = (
+            None if is_total and not plans[1:] else plans
+        )
     return found
 
 
@@ -168,18 +203,24 @@ def _lost(before: GraphProof, after: GraphProof) -> list[Lost]:
     old, new = (
         [c for flow in proof.flows.values() for c in flow.claims] for proof in (before, after)
     )
-    now = {(claim.subject, claim.rule.label): claim for claim in new}
-    still = {
-        (c.subject, said)
-        for c in new
-        if c.verdict.proved
-        for said in (c.rule.label, rule_fingerprint(c.rule))
-    }
+    now = {(*_about(claim), claim.rule.label): claim for claim in new}
     lost = {}
     for claim in old:
-        key = (claim.subject, claim.rule.label)
-        is_kept = key in still or (claim.subject, rule_fingerprint(claim.rule)) in still
-        is_wanted = key in now or (claim.kind != "requires" and claim.subject in after.known)
+        label, said = claim.rule.label, rule_fingerprint(claim.rule)
+        stated = now.get((*_about(claim), label))
+        is_wanted = stated or (claim.kind != "requires" and claim.subject in after.known)
+        is_kept = any(
+            (each is stated or rule_fingerprint(each.rule) == said)
+            and each.of_batch <= claim.of_batch
+            for each in new
+            if each.verdict.proved and _about(each) == _about(claim)
+        )
         if claim.verdict.proved and is_wanted and not is_kept:
-            lost[key] = Lost(*key, now[key].rule.place if key in now else None)
+            place = stated.rule.place if stated else None
+            lost[claim.subject, label] = Lost(claim.subject, label, place)
     return list(lost.values())
+
+
+def _about(claim: Claim) -> tuple[str, str]:
+    """A flow may require of an input the very rule that it ensures of its own table."""
+    return claim.subject, claim.table

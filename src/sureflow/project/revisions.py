@@ -1,36 +1,48 @@
 """A project's files as they were in a git revision."""
 
 import contextlib
+import filecmp
 import os
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from sureflow.errors import UsageError
 
 _LARGEST_FILE = 1 << 20
-"""A larger file is data. Both versions read today's data."""
+"""A larger file is linked to, and not copied, unless it has changed."""
+
+
+class Checkout(NamedTuple):
+    """The files of the other version."""
+
+    project: Path
+    root: Path
+    today: Path
+    """The folder that `root` is another version of."""
+
+    def stale_modules(self) -> list[str]:
+        """Those that Python has loaded from today's files, although this version has others."""
+        found = []
+        for name, module in list(sys.modules.items()):
+            file = Path(getattr(module, "__dict__", {}).get("__file__") or "")
+            if name != "__main__" and file.is_relative_to(self.today) and file.is_file():
+                own = self.root / file.relative_to(self.today)
+                if own.is_file() and not filecmp.cmp(own, file, shallow=False):
+                    found.append(name)
+        return sorted(found)
 
 
 @contextlib.contextmanager
-def checked_out(revision: str, project: Path) -> Iterator[Path]:
-    """The project file in a temporary copy of the revision. The repository is not touched."""
+def checked_out(revision: str, project: Path) -> Iterator[Checkout]:
+    """A temporary copy of the revision. The repository is not touched."""
     folder = project.resolve().parent
     root = Path(os.fsdecode(_git(folder, revision, "rev-parse", "--show-toplevel").rstrip(b"\n")))
-    tree = _git(root, revision, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{tree}}")
-    listed = _git(root, revision, "ls-tree", "-r", "-l", "-z", tree.decode().strip())
-    entries = (entry.partition(b"\t") for entry in listed.split(b"\0") if entry)
-    small = [
-        name
-        for about, _, name in entries
-        if (size := about.split()[3]).isdigit() and int(size) <= _LARGEST_FILE
-    ]
     with tempfile.TemporaryDirectory(prefix="sureflow-") as scratch:
-        copy, index = Path(scratch, "tree"), Path(scratch, "index")
-        _git(root, revision, "read-tree", tree.decode().strip(), index=index)
-        options = ("checkout-index", f"--prefix={copy}/", "-z", "--stdin")
-        _git(root, revision, *options, index=index, given=b"\0".join(small))
+        _copy_files(root, revision, copy := Path(scratch, "tree"), Path(scratch, "index"))
         found = copy / folder.relative_to(root.resolve()) / project.name
         if not found.is_file():
             raise UsageError(
@@ -39,7 +51,26 @@ def checked_out(revision: str, project: Path) -> Iterator[Path]:
                 next_step="name a revision that has the project",
             )
         _link_missing(root, copy)
-        yield found
+        yield Checkout(found, copy, root.resolve())
+
+
+def _copy_files(root: Path, revision: str, copy: Path, index: Path) -> None:
+    found = _git(
+        root, revision, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{tree}}"
+    )
+    tree = found.decode().strip()
+    changed = set(_git(root, revision, "diff-index", "--name-only", "-z", tree).split(b"\0"))
+    files = []
+    for entry in filter(None, _git(root, revision, "ls-tree", "-r", "-l", "-z", tree).split(b"\0")):
+        about, _, name = entry.partition(b"\t")
+        _, kind, id_, size = about.split()
+        if kind == b"blob" and (int(size) <= _LARGEST_FILE or name in changed):
+            files.append(name)
+        elif name in changed and (root / (submodule := os.fsdecode(name)) / ".git").exists():
+            _copy_files(root / submodule, id_.decode(), copy / submodule, index)
+    _git(root, revision, "read-tree", tree, index=index)
+    options = ("checkout-index", f"--prefix={copy}/", "-z", "--stdin")
+    _git(root, revision, *options, index=index, given=b"\0".join(files))
 
 
 def _link_missing(today: Path, copy: Path) -> None:

@@ -97,3 +97,102 @@ def test_reordered_columns_reach_a_reader_that_goes_by_position(tmp_path):
     words = ["dbt", "compare", str(tmp_path / "new"), "--state", str(tmp_path / "old"), "--json"]
     found = json.loads(CliRunner().invoke(app, words).stdout)
     assert [flow["verdict"] for flow in found["flows"]] == ["same", "different"]
+
+
+def report(path, build, *versions, adapter="postgres"):
+    """`build` adds to a project with the source `t`, given what differs between the versions."""
+    for name, version in zip(("old", "new"), versions, strict=True):
+        (path / name).mkdir()
+        made = Manifest(path / name, adapter)
+        made.source("t", "id integer, s text, d numeric(9,2), n numeric, seen timestamptz")
+        build(made.source("bare"), version)
+        made.write()
+    words = ["dbt", "compare", str(path / "new"), "--state", str(path / "old"), "--json"]
+    return json.loads(CliRunner().invoke(app, words, catch_exceptions=False).stdout)
+
+
+@pytest.mark.parametrize(
+    ("adapter", "sql", "old", "new"),
+    [
+        ("postgres", "select round(d, %s)::text as c from {t}", "3", "4"),
+        ("postgres", "select %s.n::text as c from {t} a join {t} b on a.n = b.n and a.id < b.id", "a", "b"),
+        ("postgres", "select %s as c from {bare}", '"a"', '"A"'),
+        ("snowflake", "select id as %s from {t}", "id", '"id"'),
+        ("bigquery", "select cast(s as date format '%s') as c from {t}", "YYYY-MM-DD", "YYYY-DD-MM"),
+        ("duckdb", "select * %s from {bare}", "", "exclude (a)"),
+        ("duckdb", "select count(*) as c from (select distinct * %s from {bare})", "", "exclude (a)"),
+        ("duckdb", "select id from {t} where seen > '2020-01-01 00:00:00%s'", "", "+00"),
+        ("duckdb", "select id from {t} where seen > timestamptz '2020-01-01 00:00:00%s'", "", "Z"),
+        ("duckdb", "select c from (select id, mine(id) over () as c from {t} %s", "where id > 1)", ") where id > 1"),
+    ],
+)  # fmt: skip
+def test_what_a_plan_leaves_out_is_not_taken_for_the_same(tmp_path, adapter, sql, old, new):
+    found = report(
+        tmp_path, lambda made, part: made.model("m", sql % part), old, new, adapter=adapter
+    )
+    assert found["flows"][0]["verdict"] != "same"
+
+
+def with_macro(name, text, sql="select id from {t}", **config):
+    def build(made, part):
+        made.macros[f"macro.p.{name}"] = {
+            "name": name,
+            "package_name": "p",
+            "macro_sql": text % part,
+        }
+        made.model("m", sql, **config)
+
+    return build
+
+
+def with_start_hook(made, part):
+    hook = {"resource_type": "operation", "name": "hook", "tags": ["on-run-start"]}
+    made.nodes["operation.p.hook"] = hook | {"raw_code": f"set time zone {part}"}
+    made.model("m", "select seen::date as c from {t}")
+
+
+def configured(key, **config):
+    return lambda made, part: made.model("m", "select id from {t}", **config, **{key: part})
+
+
+SURROUNDINGS = {
+    "a function": with_macro("udfs", "create function f(x int) returns int return x + %s", "select f(id) as c from {t}"),
+    "a function that one calls": with_macro("udfs", "create function g(x int) return %s; create function f(x int) return g(x)", "select f(id) as c from {t}"),
+    "the macro of a pre-hook": with_macro("zone", "set time zone %s", **{"pre-hook": [{"sql": "{{ zone() }}"}]}),
+    "a materialization": with_macro("materialization_table_default", "{{ sql }} limit %s"),
+    "a strategy": with_macro("get_incremental_own_sql", "limit %s", materialized="incremental", incremental_strategy="own"),
+    "a hook at the start": with_start_hook,
+    "an adapter's own config": configured("matched_condition", materialized="incremental"),
+    "an alias": configured("alias"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", SURROUNDINGS)
+@pytest.mark.parametrize(("new", "verdict"), [("1", "same"), ("2", "unknown")])
+def test_a_model_changes_with_what_is_around_its_query(tmp_path, name, new, verdict):
+    assert report(tmp_path, SURROUNDINGS[name], "1", new)["flows"][0]["verdict"] == verdict
+
+
+def test_a_tag_changes_no_incremental_model(tmp_path):
+    found = report(tmp_path, configured("tags", materialized="incremental"), ["a"], ["b"])
+    assert found["flows"][0]["verdict"] == "same"
+
+
+@pytest.mark.parametrize(("hashed", "verdict"), [("sha256", "same"), ("path", "unknown")])
+def test_a_seed_that_dbt_did_not_hash_may_have_changed(tmp_path, hashed, verdict):
+    def build(made, _):
+        checksum = {"name": hashed, "checksum": "seeds/s.csv"}
+        made.model("s", "", "id integer", more={"resource_type": "seed", "checksum": checksum})
+        made.model("m", "select id from {s}")
+
+    assert report(tmp_path, build, None, None)["flows"][0]["verdict"] == verdict
+
+
+def test_a_test_that_is_narrowed_to_stay_proved_is_lost(tmp_path):
+    def build(made, where):
+        made.model("m", "select id from {t}" + " where id > 0" * (not where))
+        made.test("not_null", "m", "id", config={"where": where})
+
+    assert report(tmp_path, build, None, "id > 0")["lost"] == [
+        {"subject": "m", "rule": "not_null_m_id"}
+    ]

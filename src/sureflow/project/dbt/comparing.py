@@ -1,7 +1,11 @@
 """`dbt compare`: what two compiled versions of a project compute differently."""
 
-from collections.abc import Collection, Iterator
+import re
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import replace
+
+from sqlglot import exp
 
 from sureflow.errors import Place, UsageError
 from sureflow.frontends.elsewhere import EngineSettings
@@ -11,17 +15,11 @@ from sureflow.graph.changes import Change, Version, compare_versions
 from sureflow.plan.rules import Table
 from sureflow.plan.traversal import tables
 from sureflow.project.dbt.checking import Checker
+from sureflow.project.dbt.compared_settings import TableSettings, location
 from sureflow.project.dbt.manifest import Manifest, Node
 from sureflow.report.changes import ChangeReport, Lost
 
-_CONFIG = (
-    *("unique_key", "incremental_strategy", "incremental_predicates", "on_schema_change"),
-    *("merge_update_columns", "merge_exclude_columns", "partition_by", "event_time", "batch_size"),
-    *("lookback", "begin", "strategy", "check_cols", "updated_at", "hard_deletes"),
-    *("invalidate_hard_deletes", "dbt_valid_to_current", "snapshot_meta_column_names"),
-    *("pre-hook", "post-hook", "column_types", "delimiter"),
-)
-"""What decides the rows of a table that is not just the result of its query."""
+_NAME = re.compile(r"""'(?:[^']|'')*'|"([^"]+)"|(\w+)""")
 
 
 def compare_projects(
@@ -36,34 +34,41 @@ def compare_projects(
     before, after = (checker.check() for checker in checkers)
     with deep_stack(None):
         first, second = map(_versions, checkers)
+        second |= _with_recased_names(old, new, second)
         changes = compare_versions(first, second, errors_stop=False)
-    still = {(each.subject, each.test.name) for each in after.outcomes if each.status == "proved"}
+    still = {
+        (each.subject, each.test.name): each.test.config.get("where") or None
+        for each in after.outcomes
+        if each.status == "proved"
+    }
     places = {(each.subject, each.test.name): each.place for each in after.outcomes}
     lost = [
         Lost(*key, places.get(key))
         for each in before.outcomes
         if each.status == "proved" and each.subject in checkers[1].known.entries
         for key in [(each.subject, each.test.name)]
-        if key not in still
+        # With another `where`, what is proved is a test of other rows.
+        if key not in still or still[key] not in (None, each.test.config.get("where"))
     ]
     return ChangeReport(list(map(_without_placeholders, changes)), lost)
 
 
 def _on_todays_inputs(old: Manifest, new: Manifest) -> Manifest:
     """Both versions are compared on the same sources, and a saved state often has no catalog."""
+    then, settings = TableSettings(old), TableSettings(new)
 
     def today(node: Node) -> Node:
         now = new.tables.get(node.id)
         if now is None or not now.catalog or (node.catalog and not node.is_input):
             return node
-        is_alike = _settings(node, old, False) == _settings(now, new, False)
+        is_alike = then.of(node, is_query=False) == settings.of(now, is_query=False)
         return replace(node, catalog=now.catalog) if is_alike else node
 
     return replace(old, tables={id_: today(node) for id_, node in old.tables.items()})
 
 
 def _versions(checker: Checker) -> dict[str, Version]:
-    manifest, found = checker.manifest, {}
+    manifest, settings, found = checker.manifest, TableSettings(checker.manifest), {}
     for name, entry in checker.known.entries.items():
         node = entry.node
         reads = [parent.name for parent in manifest.parents_of(node)]
@@ -78,47 +83,52 @@ def _versions(checker: Checker) -> dict[str, Version]:
             tuple(dict.fromkeys(reads)),
             entry.plan,
             _text(node, manifest),
-            _settings(node, manifest, entry.plan is not None),
+            settings.of(node, is_query=entry.plan is not None),
+            location=location(node),
             is_source=node.is_input,
             place=Place(str(manifest.root / path), 1) if path else None,
         )
     return found
 
 
-def _text(node: Node, manifest: Manifest) -> object:
-    """The compiled SQL, whatever schemas it was compiled for, and the types that it must have."""
+def _sql(node: Node, manifest: Manifest) -> str:
+    """The compiled SQL, whatever schemas it was compiled for."""
     sql = node.sql or node.raw.get("raw_code") or ""
     for parent in sorted(manifest.parents_of(node), key=lambda each: -len(each.relation)):
         sql = sql.replace(parent.relation, f"\0{parent.name}\0")
+    return str(sql).strip()
+
+
+def _text(node: Node, manifest: Manifest) -> object:
+    """With the types that it must have."""
     is_typed = (node.raw.get("contract") or {}).get("enforced")
-    return sql.strip(), is_typed and [(n, c.get("data_type")) for n, c in node.columns.items()]
+    types = is_typed and [(n, c.get("data_type")) for n, c in node.columns.items()]
+    return _sql(node, manifest), types
 
 
-def _settings(node: Node, manifest: Manifest, is_query: bool) -> dict[str, object]:
-    if node.kind == "source":
-        return {"location": node.relation}
-    # A header or a hook may set the session up, so that the same query means something else.
-    found: dict[str, object] = {
-        key: node.config.get(key) or None for key in ("sql_header", "pre-hook")
-    }
-    if is_query:
+def _with_recased_names(
+    old: Manifest, new: Manifest, versions: dict[str, Version]
+) -> dict[str, Version]:
+    """Plans ignore the case of a name, but to most warehouses `"a"` and `"A"` are two names."""
+
+    def spellings(sql: str) -> dict[str, set[str]]:
+        found = defaultdict(set)
+        for quoted, bare in set(_NAME.findall(sql)) - {("", "")}:
+            name = exp.Identifier(this=quoted or bare, quoted=bool(quoted))
+            found[name.name.lower()].add(new.dialect.grammar.normalize_identifier(name).name)
         return found
-    found |= {key: node.config.get(key) or None for key in _CONFIG}
-    if node.kind == "seed":
-        return found | {"file": node.raw.get("checksum")}
-    # The manifest lacks the branch that was not compiled, so its source stands for it.
-    source = [node.raw.get("raw_code"), *_macros(node, manifest)]
-    return found | {"materialization": node.materialized, "definition": source}
 
-
-def _macros(node: Node, manifest: Manifest) -> Iterator[object]:
-    called = list((node.raw.get("depends_on") or {}).get("macros") or ())
-    for id_ in called:
-        macro = manifest.macros.get(id_) or {}
-        called += (
-            m for m in (macro.get("depends_on") or {}).get("macros") or () if m not in called
-        )
-        yield macro.get("macro_sql")
+    found = {}
+    for id_ in old.tables.keys() & new.tables.keys():
+        before, after = (_sql(each.tables[id_], each) for each in (old, new))
+        if before != after and '"' in before + after:
+            then, now, name = spellings(before), spellings(after), new.tables[id_].name
+            if recased := [word for word in then.keys() & now.keys() if then[word] != now[word]]:
+                settings = {f"spelling of `{word}`": True for word in recased}
+                found[name] = replace(
+                    versions[name], settings={**versions[name].settings, **settings}
+                )
+    return found
 
 
 def _without_placeholders(change: Change) -> Change:

@@ -116,6 +116,7 @@ class Manifest:
     """Of the dbt that wrote it, if it says so."""
     name: str = ""
     """Of the project, as against the packages that it installs."""
+    functions: Mapping[str, Json] = field(default_factory=dict)
 
     def parents_of(self, node: Node) -> list[Node]:
         """The tables that it names by `ref` or `source`."""
@@ -171,6 +172,7 @@ def load_manifest(path: Path, dialect: str | None = None) -> Manifest:
         tuple(warnings),
         tuple(map(int, re.findall(r"\d+", version)[:3])),
         str((manifest.get("metadata") or {}).get("project_name") or ""),
+        manifest.get("functions") or {},
     )
 
 

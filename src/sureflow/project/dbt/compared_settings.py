@@ -1,0 +1,136 @@
+"""All that decides the rows of a dbt table, besides its compiled query."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+from sureflow.project.dbt.manifest import Json, Manifest, Node
+
+_KEEP_THE_ROWS = frozenset(
+    {"enabled", "alias", "schema", "database", "target_schema", "target_database", "tags", "meta"}
+    | {"docs", "persist_docs", "grants", "group", "access", "quoting", "contract", "labels"}
+    | {"on_configuration_change", "concurrent_batches", "freshness", "static_analysis", "indexes"}
+    | {"cluster_by", "sort", "dist", "transient", "copy_grants", "snowflake_warehouse", "query_tag"}
+    | {"materialized", "location_root", "databricks_compute"}
+)
+"""Any other key of a config may decide the rows of a table that is not just its query's result."""
+_DEFINES = re.compile(r"create\s+(?:or\s+replace\s+)?(?:\w+\s+)?(?:macro|function)\b", re.I)
+_NAMED = re.compile(r"(\w+)\W?\s*\(")
+
+
+def location(node: Node) -> str | None:
+    """As the project names it, whatever the target that it was compiled for."""
+    if node.kind == "source" or node.materialized == "ephemeral":
+        return None
+    written = {**node.config, **(node.raw.get("unrendered_config") or {})}
+    parts = (written.get("database"), written.get("schema"), written.get("alias") or node.name)
+    return ".".join(map(str, filter(None, parts)))
+
+
+class TableSettings:
+    def __init__(self, manifest: Manifest) -> None:
+        self._manifest = manifest
+
+    def of(self, node: Node, *, is_query: bool) -> dict[str, object]:
+        if node.kind == "source":
+            return {"location": node.relation}
+        # A header or a hook may set the session up, so that the same query means something else.
+        before = node.config.get("sql_header") or None, node.config.get("pre-hook") or None
+        found: dict[str, object] = {
+            "sql_header": before[0] and self._with_macros([str(before[0])]),
+            "pre-hook": before[1] and self._with_macros([str(before[1])]),
+            "on-run-start hook": self._start_hooks,
+            "materialization macro": self._materializations(node),
+            **{f"function `{name}`": text for name, text in self._called_functions(node)},
+        }
+        if is_query:
+            return found
+        is_python = node.raw.get("language") == "python"
+        ignored = _KEEP_THE_ROWS - {"meta"} if is_python else _KEEP_THE_ROWS
+        found = {k: v for k, v in node.config.items() if v and k not in ignored} | found
+        if node.kind == "seed":
+            checksum = node.raw.get("checksum") or {}
+            if checksum.get("name") == "path":
+                return found | {"file, which is too large for dbt to hash, may have": object()}
+            return found | {"file": checksum}
+        # The manifest lacks the branch that was not compiled, so its source stands for it.
+        source = [node.raw.get("raw_code"), *self._macros(_macros_of(node.raw))]
+        return found | {"materialization": node.materialized, "definition": source}
+
+    @cached_property
+    def _start_hooks(self) -> list[object]:
+        """A package's own hooks keep its logs."""
+        return [
+            self._with_macros([raw.get("raw_code") or ""])
+            for raw in self._manifest.nodes.values()
+            if raw.get("resource_type") == "operation" and "on-run-start" in (raw.get("tags") or ())
+            if raw.get("package_name", "") == self._manifest.name
+        ]
+
+    @cached_property
+    def _own_macros(self) -> dict[str, list[str]]:
+        """The ids of those with each name, but for the macros of dbt and its adapters."""
+        found: dict[str, list[str]] = {}
+        built_in = ("dbt", "dbt_postgres", "dbt_spark", f"dbt_{self._manifest.adapter}")
+        for id_, macro in sorted(self._manifest.macros.items()):
+            if macro.get("package_name") not in built_in:
+                found.setdefault(str(macro.get("name")), []).append(id_)
+        return found
+
+    def _materializations(self, node: Node) -> list[object]:
+        """dbt finds these by name, so no model lists them as its macros."""
+        names = [
+            f"materialization_{node.materialized}_{a}" for a in ("default", self._manifest.adapter)
+        ]
+        names.append(f"get_incremental_{node.config.get('incremental_strategy')}_sql")
+        return list(self._macros(id_ for name in names for id_ in self._own_macros.get(name, ())))
+
+    @cached_property
+    def _functions(self) -> dict[str, list[str]]:
+        """The texts that define each of the warehouse's functions that the project creates."""
+        manifest, found = self._manifest, dict[str, list[str]]()
+        texts = [macro.get("macro_sql") or "" for macro in manifest.macros.values()]
+        for raw in manifest.nodes.values():
+            config = raw.get("config") or {}
+            texts += [raw.get("raw_code") or ""] if raw.get("resource_type") == "operation" else []
+            texts += [str(config.get(key) or "") for key in ("pre-hook", "post-hook", "sql_header")]
+        for body in (body for text in texts for body in _DEFINES.split(text)[1:]):
+            if name := _NAMED.search(body):
+                found.setdefault(name[1].lower(), []).append(body)
+        for raw in manifest.functions.values():
+            parts = (raw.get(key) for key in ("raw_code", "compiled_code", "arguments", "returns"))
+            found.setdefault(str(raw.get("alias") or raw["name"]).lower(), []).append(str([*parts]))
+        return found
+
+    def _called_functions(self, node: Node) -> Iterator[tuple[str, list[str]]]:
+        texts, seen = [node.sql or "", node.template] if self._functions else [], set[str]()
+        for text in texts:
+            for name in {
+                name.lower() for name in _NAMED.findall(text)
+            } & self._functions.keys() - seen:
+                seen.add(name)
+                texts += self._functions[name]
+                yield name, sorted(set(self._functions[name]))
+
+    def _with_macros(self, texts: list[str]) -> list[object]:
+        words = sorted(
+            {
+                word
+                for text in texts
+                if "{{" in text or "{%" in text
+                for word in re.findall(r"\w+", text)
+            }
+        )
+        return [*texts, *self._macros(id_ for w in words for id_ in self._own_macros.get(w, ()))]
+
+    def _macros(self, ids: Iterable[str]) -> Iterator[object]:
+        """Their sources, and those of the macros that they call."""
+        called = list(ids)
+        for id_ in called:
+            macro = self._manifest.macros.get(id_) or {}
+            called += (each for each in _macros_of(macro) if each not in called)
+            yield macro.get("macro_sql")
+
+
+def _macros_of(raw: Json) -> list[str]:
+    return list((raw.get("depends_on") or {}).get("macros") or ())
