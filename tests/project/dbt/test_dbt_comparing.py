@@ -196,3 +196,28 @@ def test_a_test_that_is_narrowed_to_stay_proved_is_lost(tmp_path):
     assert report(tmp_path, build, None, "id > 0")["lost"] == [
         {"subject": "m", "rule": "not_null_m_id"}
     ]
+
+
+def test_a_column_that_is_only_named_is_not_added(tmp_path):
+    def build(made, where):
+        made.model("m", f"select * from {{bare}} {where}")
+
+    found = report(tmp_path, build, "", "where a is null or a is not null")
+    assert found["flows"][0]["verdict"] == "unknown"
+
+
+def test_the_type_of_a_contract_changes_a_model(tmp_path):
+    def build(made, type_):
+        more = {"contract": {"enforced": True}, "columns": {"d": {"name": "d", "data_type": type_}}}
+        made.model("m", "select d from {t}", more=more, contract={"enforced": True})
+
+    assert report(tmp_path, build, "numeric(9,2)", "numeric(9,1)")["flows"][0]["verdict"] != "same"
+
+
+def test_a_time_with_an_offset_is_not_the_same_time_without_one(tmp_path):
+    made = Manifest(tmp_path).source("t", "seen timestamptz")
+    made.model("m", "select seen from {t} where seen > '2020-01-01 00:00:00+00'")
+    made.test("is_true", "m", "seen > '2020-01-01 00:00:00'", name="later")
+    made.test("not_null", "m", "seen", name="filled")
+    assert made.verdicts() == {"later": "unknown", "filled": "proved"}
+    assert made.verdicts("--time-zone", "UTC")["later"] == "proved"

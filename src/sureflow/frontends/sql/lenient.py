@@ -48,6 +48,7 @@ _DRAWS = re.compile(
 )
 _VARIES = re.compile(r"rand|uuid|nextval|currval|seed|now\b|current_|local|\bage\b|today", re.I)
 _OFFSET = re.compile(r"\s*\d+-\d+-\d+[ T]\d+:[\d:.]+\s*[-+A-Za-z].*")
+_BOUNDS = exp.GT | exp.GTE | exp.LT | exp.LTE | exp.Between
 _OPERATORS = exp.Binary | exp.Cast | exp.Case | exp.If | exp.Array | exp.AtTimeZone | exp.Exists
 _FLATTENED = ("seq", "key", "path", "index", "value", "this")
 _CLAUSES_OF_A_CALL = exp.Window | exp.Filter | exp.WithinGroup | exp.IgnoreNulls | exp.RespectNulls
@@ -72,7 +73,7 @@ def value(node: Node, cx: Context, read: Reader) -> Expr:
             raise  # It stands for several values.
         found = _choice(node, cx) or unread(node, cx)
     if isinstance(found, Literal):
-        return _constant(found, cx)
+        return _constant(found, node, cx)
     # A cast to a value's own type gives its operand, of which nothing new is known.
     if any(cx.bound.get(id(part)) is found for part in node.iter_expressions()):
         return found
@@ -90,7 +91,7 @@ def is_keyword_value(node: Node, cx: Context) -> bool:
     return is_word and node.name.lower() in cx.dialect.keyword_values
 
 
-def _constant(value: Literal, cx: Context) -> Expr:
+def _constant(value: Literal, node: Node, cx: Context) -> Expr:
     assert cx.binder.lenient
     is_exact = value.value is not None and isinstance(value.type, t.Integer | t.Decimal)
     if is_exact and not cx.dialect.native and abs(value.value) >= 10**ORDINARY_DIGITS:
@@ -105,7 +106,9 @@ def _constant(value: Literal, cx: Context) -> Expr:
     )
     if has_offset and not cx.binder.lenient.assumed.holds("utc"):
         # As an instant, it would be taken for the same time with no offset.
-        return _some_constant(value, t.STRING)
+        return _some_constant(
+            value, t.TIMESTAMPTZ if isinstance(node.parent, _BOUNDS) else t.STRING
+        )
     if cx.dialect.native or cx.dialect.types:
         return value
     # With no table, two constants that differ here may be equal there.

@@ -133,4 +133,12 @@ def _with_recased_names(
 
 def _without_placeholders(change: Change) -> Change:
     columns = {c: v for c, v in change.found.columns.items() if c != OTHER_COLUMNS}
-    return replace(change, found=replace(change.found, columns=columns))
+    found = replace(change.found, columns=columns)
+    is_guessed = change.found.columns.get(OTHER_COLUMNS) == "unknown" and not found.counterexample
+    if is_guessed and change.verdict == "different":
+        # A column that only one version names may be among the other's unnamed ones.
+        columns = {c: "unknown" if v in ("added", "removed") else v for c, v in columns.items()}
+        reason = "it selects `*` from a table whose columns are not known"
+        found = replace(found, verdict="unknown", columns=columns, reason=reason)
+        return replace(change, verdict="unknown", found=found)
+    return replace(change, found=found)
