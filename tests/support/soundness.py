@@ -27,10 +27,10 @@ from sureflow.plan.types import Integer
 from sureflow.prover import keys, prove, text
 from sureflow.prover.derive import grouping, joins, padding, renaming, rows, unions, windows
 from sureflow.prover.ranges import functions, numbers
+from sureflow.prover.smt.solver import one_context
 from sureflow.semantics.interpreter import Unmodelled, run
 from sureflow.semantics.rules import holds
 from tests.support import random_sql, second_solver
-from tests.support.dialects import shortcuts
 from tests.support.proving import schemas_of
 
 BATCH = 50
@@ -213,7 +213,7 @@ def _batch(seed, stop_early):
     with (
         duckdb.connect(config=ORACLE) as connection,
         second_solver.checking(counts, faults),
-        shortcuts.one_solver_context(),
+        one_context(),
         contextlib.suppress(VerificationError),
     ):
         world, queries = World(rng, connection), random_sql.Queries(rng)

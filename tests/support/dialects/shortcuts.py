@@ -6,20 +6,7 @@ from unittest import mock
 from sureflow.project.dbt import counterexamples, suggestions
 from sureflow.prover import answering
 from sureflow.prover.explain import warnings
-from sureflow.prover.smt.solver import Solver
-
-
-def one_solver_context():
-    """Making a context for each plan takes longer than most goals do."""
-    shared = {}
-
-    def replace(solver, context):
-        """A new solver has none yet. One that drops its context has found it spoilt."""
-        if context or hasattr(solver, "limits_reached"):
-            shared["context"] = context
-
-    context = property(lambda _: shared.get("context"), replace)
-    return mock.patch.object(Solver, "_context", context, create=True)
+from sureflow.prover.smt.solver import one_context
 
 
 @contextlib.contextmanager
@@ -33,6 +20,6 @@ def taken():
         mock.patch.object(warnings, "warnings", lambda *_: ()),
         mock.patch.object(suggestions.Suggester, "suggest", lambda *_, **__: ()),
         mock.patch.object(counterexamples, "_TRIES", 30),
-        one_solver_context(),
+        one_context(),
     ):
         yield

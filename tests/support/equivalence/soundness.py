@@ -19,8 +19,8 @@ from sureflow.errors import BindError, VerificationError
 from sureflow.frontends.purity import with_pure_calls_marked
 from sureflow.frontends.sql import bind_query
 from sureflow.prover.equivalence import comparing, nodes, refuting, subqueries, tables
+from sureflow.prover.smt.solver import one_context
 from tests.support import random_sql
-from tests.support.dialects import shortcuts
 from tests.support.equivalence import changes
 from tests.support.equivalence.oracle import bag, replays
 from tests.support.soundness import ORACLE, World, raises
@@ -60,6 +60,7 @@ def check(world, queries, counts):
             *map(with_pure_calls_marked, plans), world.tables, by="position"
         )
     except (LookupError, TypeError, ValueError, AssertionError, AttributeError, RuntimeError):
+        counts["pairs"] += 1  # A batch must end even if every comparison raises.
         yield f"the comparison raised on{pair}\n{traceback.format_exc(limit=-4)}"
         return
     counts.update({"pairs": 1, f"{how}: {found.verdict}": 1})
@@ -102,7 +103,7 @@ def batch(seed, stop_early=False):
     with (
         duckdb.connect(config=ORACLE) as connection,
         contextlib.suppress(VerificationError),
-        shortcuts.one_solver_context(),
+        one_context(),
         # Most of the time would go to searches that find nothing, and to notes.
         mock.patch.multiple(refuting, _TRIES=40, _QUICK_TRIES=20),
         mock.patch.object(comparing, "MUCH_WORK", comparing.LITTLE_WORK),
