@@ -24,6 +24,9 @@ class Column:
     name: str = field(compare=False)
     type: Type = field(compare=False)
 
+    def __hash__(self) -> int:
+        return self.id  # The generated one builds a tuple, on the prover's hottest path.
+
     @staticmethod
     def new(name: str, type: Type) -> "Column":
         return Column(next(_column_ids), name, type)

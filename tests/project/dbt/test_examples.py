@@ -94,3 +94,48 @@ def test_a_rule_follows_the_values_only_where_nothing_pads_them(project, sql, ve
     rule = project.check("--json").rule("it")
     assert rule["verdict"] == verdict
     assert verdict == "refuted" or rule["uses"] == ["not_null_events_id"]
+
+
+@pytest.mark.parametrize(
+    ("condition", "can_pass"),
+    [
+        ("lpad(code, 2, '0') = '21'", True),
+        ("to_boolean(code) is null or flag = 'true'", True),
+        ("md5(n::text) <> '-1'", True),
+        ("untyped = 'paid'", True),
+        ("untyped between 1 and 5", True),
+        ("untyped = 'paid' and untyped = 'due'", False),
+        ("flag = 'true' and flag = 'false'", False),
+        ("lpad(code, 2, '0') = '123'", False),
+    ],
+)
+def test_a_call_is_computed_where_all_engines_agree(project, condition, can_pass):
+    project.source("t", "id NUMBER, n NUMBER, code TEXT, flag BOOLEAN, untyped MYSTERY")
+    project.model("m", f"select id from {{t}} where {condition}")
+    verdict = project.test("not_null", "m", "id", name="it").verdicts()["it"]
+    assert (verdict == "refuted") == can_pass
+
+
+def test_a_filter_settles_a_flatten_that_it_leaves_no_row_for(project):
+    flattened = "select 1 from {events} e, lateral flatten(input => e.doc) where e.doc is not null"
+    project.model("m", f"select id from {{events}} union all {flattened}")
+    assert project.test("not_null", "m", "id", name="it").verdicts() == {"it": "refuted"}
+
+
+def test_made_up_rows_keep_the_key_that_a_surrogate_key_is_computed_from(project):
+    rows = "select md5(code) as k, code from {events} where mystery(code) = 'a'"
+    project.model("dim", rows, "k TEXT, code TEXT", materialized="incremental")
+    project.test("primary_key", "dim", "k").test("unique", "events", "id")
+    project.model("m", "select e.id from {events} e left join {dim} d on d.code = e.code")
+    assert project.test("unique", "m", "id", name="it").verdicts()["it"] != "refuted"
+
+
+def test_an_example_closes_a_ring_of_foreign_keys(project):
+    for name in ("a", "b"):
+        project.source(f"raw_{name}", "id INTEGER, other INTEGER, v INTEGER")
+        project.model(name, f"select * from {{raw_{name}}}").test("primary_key", name, "id")
+        project.test("not_null", name, "other")
+    for name, other in (("a", "b"), ("b", "a")):
+        project.test("relationships", name, "other", to=f"{{{other}}}", field="id")
+    project.model("m", "select a.v from {a} a join {b} b on a.id <> b.id and a.other = 7")
+    assert project.test("not_null", "m", "v", name="it").verdicts()["it"] == "refuted"

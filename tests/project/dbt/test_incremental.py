@@ -73,3 +73,53 @@ def test_a_snapshot_keeps_row_rules_and_no_key(project):
         "not_null_s_n": "refuted",
         "unique_s_id": "unknown",
     }
+
+
+MEMBERS = "select id, n from {t} union all select -1, null"
+LOOKUP = "select coalesce(d.id, %s) as id, t.n from {t} t left join {dim} d on d.n = t.n"
+MERGED = {"materialized": "incremental", "unique_key": "id"}
+
+
+def star(project, fact, dim, *, members=MEMBERS, lookup=LOOKUP % "-1"):
+    project.model("dim", members, "id INTEGER, n INTEGER", **dim)
+    project.model("fact", lookup, "id INTEGER, n INTEGER", **fact)
+    return project.test("relationships", "fact", "id", name="it", to="{dim}", field="id")
+
+
+@pytest.mark.parametrize(
+    ("fact", "dim", "uses"),
+    [
+        ({}, {}, []),
+        ({}, MERGED, ["incremental"]),
+        (MERGED, MERGED, ["incremental"]),
+        (MERGED, {**MERGED, "incremental_strategy": "append"}, ["incremental"]),
+        (MERGED, {}, None),
+        (MERGED, {**MERGED, "unique_key": "n"}, None),
+        (MERGED, {**MERGED, "incremental_strategy": "insert_overwrite"}, None),
+        (MERGED, {**MERGED, "full_refresh": True}, None),
+        (MERGED, {**MERGED, "not_matched_by_source_action": "delete"}, None),
+        (MERGED, {**MERGED, "pre_hook": ["delete from {{ this }} where n = 1"]}, None),
+        ({**MERGED, "post_hook": ["update {{ this }} set id = 0"]}, MERGED, None),
+    ],
+    ids=str,
+)
+def test_a_foreign_key_is_proved_only_if_its_parent_loses_no_value(project, fact, dim, uses):
+    assert star(project, fact, dim).check("--json", *ASSUME).rule("it").get("uses") == uses
+    assert (project.verdicts()["it"] == "proved") == (uses == [])
+
+
+@pytest.mark.parametrize(
+    "changed",
+    [
+        {"lookup": LOOKUP % "-2"},
+        {"lookup": LOOKUP % "t.n"},
+        {"lookup": LOOKUP % "case when t.n > 0 then -1 else -2 end"},
+        {"lookup": LOOKUP % "-1" + " union all select n, n from {t}"},
+        {"members": "select id, n from {t} union all select -1, n from {t} where n > 0"},
+        {"members": f"select * from ({MEMBERS}) x where n > 0"},
+        {"members": f"select * from ({MEMBERS}) x order by id desc limit 1"},
+    ],
+    ids=str,
+)
+def test_a_default_needs_a_constant_row_of_the_parent(project, changed):
+    assert star(project, {}, {}, **changed).verdicts()["it"] != "proved"

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, get_args
@@ -13,14 +13,14 @@ from sureflow.frontends.limits import deep_stack
 from sureflow.frontends.unknowns import is_unmodelled
 from sureflow.plan import relations as r
 from sureflow.plan import types as t
-from sureflow.plan.expressions import Call, columns_in
+from sureflow.plan.expressions import Call, Column, Expr, columns_in
 from sureflow.plan.logic import is_not_null, is_not_true, negation
 from sureflow.plan.reads import Reads
 from sureflow.plan.rules import Condition, References, Rule, Unique, own_columns
 from sureflow.plan.traversal import bottom_up, inline, tables
 from sureflow.plan.types import Row
-from sureflow.project.dbt import repairs, unit_tests
-from sureflow.project.dbt.examples import Example, completed
+from sureflow.project.dbt import implied_keys, repairs, unit_tests
+from sureflow.project.dbt.examples import Example, completed, constant_rows
 from sureflow.project.dbt.manifest import Manifest
 from sureflow.project.dbt.pruning import pruned
 from sureflow.project.dbt.table_facts import TableFacts, TableInfo
@@ -72,6 +72,8 @@ class _Project:
 
     def __init__(self, known: TableFacts, subject: TableInfo, *, first_runs: bool) -> None:
         self.known, self.subject, self.first_runs = known, subject, first_runs
+        above = subject.ancestors - {subject.node.name}
+        self._copied_keys = implied_keys.of_copied_tables(known, above)
         self.input_of = functools.cache(self._input_of)
 
     def _input_of(self, name: str) -> Input | None:
@@ -83,7 +85,8 @@ class _Project:
         assumed = [] if entry is self.subject else entry.assumed
         required = [rule for each in assumed if (rule := _everywhere(*each))]
         if query is None:
-            required += [*entry.batch_rules, *entry.rules]
+            required += [*entry.batch_rules, *entry.rules, *self._copied_keys.get(name, ())]
+            required += implied_keys.of_incremental_table(entry)
         unwritable = frozenset(
             field.name
             for field in entry.schema
@@ -93,7 +96,8 @@ class _Project:
         key = (entry.key, self.first_runs, entry is self.subject)
         upstream = len(entry.ancestors) if query else 0
         rules = tuple(dict.fromkeys(required))
-        return Input(entry.schema, query, known, rules, unwritable, key, upstream)
+        constant = constant_rows(entry.first_run) if entry.first_run and not query else ()
+        return Input(entry.schema, query, known, rules, unwritable, key, upstream, constant)
 
 
 def _everywhere(rule: Rule, where: Condition | None) -> Rule | None:
@@ -206,6 +210,7 @@ class Refuter:
         table: str,
         columns: Sequence[str],
         values: Row,
+        more: Callable[[Mapping[str, Column]], Iterable[Expr]] = lambda _: (),
     ) -> StoredRows | None:
         """`stored`, with what it takes for `table` to have a row of these values."""
         table, where = self.known.parts.get(table) or (table, None)
@@ -216,6 +221,7 @@ class Refuter:
             for name, value in zip(columns, values, strict=True)
         ]
         wanted += [where.over(rows.columns)] if where else []
+        wanted += more(named)
         found = next(constructor.rows(rows, Demand.of(side=wanted), stored), None)
         return found.stored if found else None
 
@@ -265,7 +271,11 @@ class Refuter:
             constructor, before = self._constructor(project, Style()), stored
             parents = repairs.missing_parents(example, failed[0])
             for parent, columns, values in itertools.islice(parents, _MOST_ADDED_ROWS):
-                stored = self._with_row(constructor, stored, parent, columns, values) or stored
+                fitting = functools.partial(repairs.fitting_in, example, parent, columns)
+                add = functools.partial(
+                    self._with_row, constructor, stored, parent, columns, values
+                )
+                stored = add(fitting) or add() or stored
                 involved |= self.known.ancestors_of(self.known.parts.get(parent, [parent])[:1])
             if stored == before:
                 matches = repairs.missing_matches(example, failed[0])

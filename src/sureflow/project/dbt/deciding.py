@@ -9,7 +9,7 @@ from sureflow.plan import relations as r
 from sureflow.plan.logic import is_not_null
 from sureflow.plan.rules import Condition, References, Rule, Unique, own_columns
 from sureflow.plan.traversal import inline, tables
-from sureflow.project.dbt import incremental, volatility
+from sureflow.project.dbt import default_members, incremental, volatility
 from sureflow.project.dbt.counterexamples import Fault, Refuter
 from sureflow.project.dbt.hashes import HASHED_KEYS
 from sureflow.project.dbt.incremental import INCREMENTAL
@@ -108,6 +108,8 @@ class Decider:
             answer = self.proving.prove_of_each_reading(meaning, unsteady)
         else:
             answer = self.proving.prove(meaning)
+        if not (answer.verdict.proved or view) and isinstance(meaning.rule, References):
+            answer = self._prove_lookup(meaning, meaning.rule) or answer
         if answer.verdict.proved:
             return _proved(answer)
         has_query = bool(subject.plan or subject.first_run)
@@ -137,6 +139,33 @@ class Decider:
         cause = faults[0].cause
         tests = self.suggester.suggest(meaning, subject, is_bug=cause.kind != "source")
         return Decision("refuted", cause.reason, faults=tuple(faults), tests_to_add=tuple(tests))
+
+    def _prove_lookup(self, meaning: Meaning, rule: References) -> Answer | None:
+        """Each value is taken from the parent, or is one of the parent's constant rows.
+
+        An older row of an incremental child keeps its parent only if that loses no value.
+        """
+        child, parent = map(self.known.entries.get, (*tables(meaning.plan), rule.table))
+        if child is None or parent is None or len(rule.columns) != 1:
+            return None
+        [column], [theirs] = rule.columns, rule.parent_columns
+        manifest = self.reader.manifest
+        grows = incremental.keeps_values(parent.node, theirs, parent.schema.names, manifest)
+        made_by = parent.first_run if grows else parent.plan
+        held = default_members.always_held(made_by, theirs) if made_by else set()
+        queries = [child.plan] if child.plan else child.batches
+        if not queries or not (held if child.plan else grows):
+            return None
+        dependencies, steps = {INCREMENTAL} if grows else set(), list[Step]()
+        for query in queries:
+            for rows in default_members.other_values(query, column, held):
+                answer = self.proving.prove_as_it_stands(Meaning(rows, rule))
+                if not answer.verdict.proved:
+                    return None
+                dependencies |= answer.dependencies
+                steps += answer.verdict.steps
+        verdict = Verdict(rule, "proved", steps=tuple(dict.fromkeys(steps)))
+        return Answer(verdict, frozenset(dependencies))
 
     def _prove_of_batches(self, meaning: Meaning, subject: TableInfo) -> Answer | None:
         """Proves of each batch what the table then meets, if its older rows came from such."""

@@ -43,7 +43,7 @@ class Example(Mapping[str, Sequence[Row]]):
         if (table := self.input_of(name)) is None:
             raise Unmodelled(f"the rows of `{name}` are not known")
         if table.query is None:
-            return [*self.stored.get(name, ()), *self._constant_rows(name)]
+            return [*self.stored.get(name, ()), *table.constant_rows]
         built = self._built if self.is_reached(name) else self._from_nothing
         if name not in built:
             run = (
@@ -58,18 +58,6 @@ class Example(Mapping[str, Sequence[Row]]):
         if isinstance(rows := built[name], Unmodelled):
             raise Unmodelled(*rows.args)
         return rows
-
-    def _constant_rows(self, name: str) -> Sequence[Row]:
-        """Those that an incremental table gets with no input, like a dimension's `unknown` row."""
-        if (first_run := self.known.entries[name].first_run) is None:
-            return ()
-        if name not in self._from_nothing:
-            nothing = PartialInterpreter(dict.fromkeys(tables(first_run), ()), Meter(_MOST_WORK))
-            self._from_nothing[name] = []
-            with suppress(EvaluationError, Unmodelled):
-                self._from_nothing[name] = rows_of(nothing, first_run)
-        rows = self._from_nothing[name]
-        return () if isinstance(rows, Unmodelled) else rows
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.known.entries)
@@ -97,6 +85,15 @@ class Example(Mapping[str, Sequence[Row]]):
                         if run.records(check.query):
                             return name, check.query
         return None
+
+
+def constant_rows(first_run: Plan) -> list[Row]:
+    """Those that an incremental table gets with no input, like a dimension's `unknown` row."""
+    nothing = PartialInterpreter(dict.fromkeys(tables(first_run), ()), Meter(_MOST_WORK))
+    try:
+        return rows_of(nothing, first_run)
+    except (EvaluationError, Unmodelled):
+        return []
 
 
 def rows_of(run: PartialInterpreter, plan: Plan) -> list[Row]:

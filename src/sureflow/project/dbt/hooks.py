@@ -33,8 +33,8 @@ def why_not_its_select(node: Node, manifest: Manifest) -> str | None:
     return "a post-hook may change its rows" if hook_changes_rows(node, manifest) else None
 
 
-def hook_changes_rows(node: Node, manifest: Manifest) -> bool:
-    hooks = node.config.get("post-hook") or node.config.get("post_hook") or []
+def hook_changes_rows(node: Node, manifest: Manifest, when: str = "post") -> bool:
+    hooks = node.config.get(f"{when}-hook") or node.config.get(f"{when}_hook") or []
     texts = [hook["sql"] if isinstance(hook, dict) else str(hook) for hook in hooks]
     return any(map(_CHANGES_ROWS.search, _with_macros(texts, manifest)))
 

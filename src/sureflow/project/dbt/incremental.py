@@ -51,6 +51,17 @@ def merge_key(node: Node, names: Sequence[str], manifest: Manifest) -> tuple[str
     return tuple(key) if all(key) else ()
 
 
+def keeps_values(node: Node, column: str, names: Sequence[str], manifest: Manifest) -> bool:
+    """Whether a value that the column has once had is still there after any later run."""
+    config = node.config
+    removes = config.get("full_refresh") or config.get("not_matched_by_source_action")
+    has_hook = any(hook_changes_rows(node, manifest, when) for when in ("pre", "post"))
+    if node.materialized != "incremental" or removes or has_hook:
+        return False
+    is_appended = config.get("incremental_strategy") == "append"
+    return is_appended or column in merge_key(node, names, manifest)
+
+
 def determines(batch: r.Plan, rule: Unique, key: Sequence[str]) -> bool:
     """Whether the columns of `key` are the same function of those of `rule` in every run."""
     named = r.by_name(batch.columns)

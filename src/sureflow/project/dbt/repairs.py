@@ -1,17 +1,18 @@
 """The rows that an example still needs, so that the tests before the refuted one pass."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from sureflow.plan import relations as r
-from sureflow.plan.expressions import Column, substitute
-from sureflow.plan.logic import conjuncts, is_not_null
+from sureflow.plan.expressions import Column, Expr, substitute
+from sureflow.plan.logic import conjuncts, is_not_null, negation
 from sureflow.plan.reads import Reads
-from sureflow.plan.rules import References
+from sureflow.plan.rules import References, Unique
 from sureflow.plan.traversal import bottom_up
 from sureflow.plan.types import Row
 from sureflow.project.dbt.examples import Example
 from sureflow.prover.explain import cases
-from sureflow.prover.explain.construction import Demand, constants, not_null_column
+from sureflow.prover.explain.construction import Demand, constants, equals, not_null_column
+from sureflow.prover.explain.inputs import converted
 from sureflow.prover.explain.partial import Unknown
 
 
@@ -22,10 +23,38 @@ def missing_parents(example: Example, name: str) -> Iterator[tuple[str, Sequence
         yield name, (), ()
     for rule, _ in entry.assumed:
         if isinstance(rule, References):
-            places = [entry.schema.names.index(column) for column in rule.columns]
-            for values in dict.fromkeys(tuple(row[i] for i in places) for row in example[name]):
-                if not any(isinstance(value, Unknown | None) for value in values):
+            is_whole = rule.table not in example.known.parts
+            held = _values(example, rule.table, rule.parent_columns) if is_whole else []
+            for values in _values(example, name, rule.columns):
+                if values not in held:
                     yield rule.table, rule.parent_columns, values
+
+
+def fitting_in(
+    example: Example, name: str, columns: Sequence[str], named: Mapping[str, Column]
+) -> Iterator[Expr]:
+    """What a new row, whose `columns` are given, needs so as to ask for no repair in its turn.
+
+    It has a new key, and refers to rows that are there. Tables may refer to each other in a ring.
+    """
+    if name in example.known.parts:
+        return
+    for rule, _ in example.known.entries[name].assumed:
+        match rule:
+            case Unique(columns=(column,)) if column not in columns:
+                taken = _values(example, name, [column])
+                yield from (negation(equals(named[column], value)) for (value,) in taken)
+            case References(columns=(column,)) if column not in columns:
+                if rule.table in example.known.entries:
+                    for (value,) in _values(example, rule.table, rule.parent_columns)[:1]:
+                        yield equals(named[column], converted(value, named[column].type))
+
+
+def _values(example: Example, name: str, columns: Sequence[str]) -> list[Row]:
+    """Those of its rows that are known and have no NULL, each once."""
+    places = [example.known.entries[name].schema.names.index(column) for column in columns]
+    found = dict.fromkeys(tuple(row[i] for i in places) for row in example[name])
+    return [row for row in found if not any(isinstance(value, Unknown | None) for value in row)]
 
 
 def missing_matches(example: Example, name: str) -> Iterator[tuple[r.Plan, Demand]]:

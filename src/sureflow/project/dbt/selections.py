@@ -1,6 +1,6 @@
 """Plans that only filter one table and compute from its rows, and rules that hold only there."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from sureflow.plan import relations as r
@@ -13,6 +13,7 @@ from sureflow.prover.proving import Prover
 from sureflow.prover.smt.goals import Goals
 
 _DEEPEST = 24
+_MOST_BRANCHES = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +62,23 @@ def copies(plan: r.Project | r.Alias | r.Sort) -> dict[Column, Expr]:
     if isinstance(plan, r.Project):
         return dict(plan.items)
     return dict(zip(plan.columns, plan.source.columns, strict=True))
+
+
+def branches(query: r.Plan, columns: Sequence[Column]) -> Iterator[tuple[r.Plan, list[Expr]]]:
+    """The columns have just the values of these expressions, each on the rows of its plan."""
+    pending: list[tuple[r.Plan, list[Expr]]] = [(query, list(columns))]
+    for node, exprs in pending:
+        while isinstance(node, r.Project | r.Alias | r.Sort):
+            node, values = node.source, copies(node)
+            exprs = [substitute(expr, values) for expr in exprs]
+        if isinstance(node, r.UnionAll) and len(pending) < _MOST_BRANCHES:
+            for source in node.sources:
+                theirs = dict(zip(node.columns, source.columns, strict=True))
+                pending.append((source, [substitute(expr, theirs) for expr in exprs]))
+        elif isinstance(node, r.Distinct):
+            pending.append((node.source, exprs))
+        else:
+            yield node, exprs
 
 
 class Narrowing:

@@ -4,15 +4,24 @@ import itertools
 import string
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from decimal import Decimal
 
 from sureflow.errors import EvaluationError
 from sureflow.plan import types as t
-from sureflow.plan.expressions import Call, Column, Expr, Literal, columns_in, subexpressions
+from sureflow.plan.expressions import (
+    Call,
+    Column,
+    Expr,
+    Literal,
+    Opaque,
+    columns_in,
+    subexpressions,
+)
 from sureflow.plan.logic import is_null
 from sureflow.plan.types import Type, Value
 from sureflow.prover.explain.cases import is_met, truth, value_of
 from sureflow.prover.explain.inputs import awkward, literals
-from sureflow.prover.explain.partial import CLOCK, Unknown, made_up
+from sureflow.prover.explain.partial import CLOCK, Unknown, as_written, made_up, written_as
 from sureflow.prover.ranges import domains as d
 from sureflow.semantics.measures import Record
 from sureflow.semantics.values import DAY
@@ -119,9 +128,11 @@ def _candidates(
         yield made_up(t.JSON, 1)
     equal = [value for value in _equated(column, conditions, fixed) if value != plain]
     yield from equal
-    if isinstance(plain, Unknown):
-        return
     written = [each for each in written if not isinstance(each.value, Unknown | None)]
+    if isinstance(plain, Unknown):
+        plain_ones = (each.value for each in written if isinstance(each.value, str | int | Decimal))
+        yield from (written_as(column.type, value) for value in dict.fromkeys(plain_ones))
+        return
     values = [each.value for each in written if each.type == column.type]
     if column.type == t.STRING:
         numbers = [each.value for each in written if isinstance(each.type, t.Integer)]
@@ -147,11 +158,17 @@ def _candidates(
 def _equated(column: Column, conditions: Sequence[Expr], fixed: Record) -> Iterator[Value]:
     """The values that it has to equal. A cell may also hold whatever a function gives elsewhere."""
     for condition in conditions:
-        if isinstance(condition, Call) and condition.function in ("eq", "not_distinct"):
-            for ours, theirs in (condition.args, condition.args[::-1]):
-                if ours == column and all(each in fixed for each in columns_in(theirs)):
-                    with suppress(EvaluationError):
-                        yield value_of(theirs, fixed)
+        match condition:
+            case Call("eq" | "not_distinct", (a, b)) | Opaque(name="eq", args=(a, b)):
+                other = b if a == column else a if b == column else None
+                if other is None or not all(each in fixed for each in columns_in(other)):
+                    continue
+                with suppress(EvaluationError):
+                    value = value_of(other, fixed)
+                    if other.type == column.type:
+                        yield value
+                    elif isinstance(text := as_written(value), str) and column.type == t.STRING:
+                        yield text
 
 
 def _reads_length(condition: Expr) -> bool:

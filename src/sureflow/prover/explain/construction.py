@@ -30,9 +30,9 @@ from sureflow.plan.expressions import (
     parts_of,
     substitute,
 )
-from sureflow.plan.logic import FALSE, TRUE, conjuncts, is_not_null, is_null
+from sureflow.plan.logic import FALSE, TRUE, conjuncts, is_not_null, is_null, negation
 from sureflow.plan.traversal import map_expressions, rewrite_plan, tables
-from sureflow.plan.types import Schema, Value
+from sureflow.plan.types import Row, Schema, Value
 from sureflow.prover.explain import cases
 from sureflow.prover.explain.cells import plain_value, solve_row
 from sureflow.prover.explain.partial import PICKS_A_VALUE, PartialInterpreter, made_up
@@ -70,6 +70,8 @@ class Input:
     """Equal for two inputs of which the same rows can be made."""
     upstream: int = 0
     """How many tables it is made from."""
+    constant_rows: Sequence[Row] = ()
+    """The rows that it has besides those that are made up."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,15 +108,9 @@ class Demand:
 
     def split(self, columns: Columns) -> tuple["Demand", "Demand"]:
         """What is demanded of these columns alone, and the rest. Each is for one row."""
-
-        def part(*, inside: bool) -> Demand:
-            goal, side = (
-                tuple(each for each in listed if columns.issuperset(columns_in(each)) == inside)
-                for listed in (self.goal, self.side)
-            )
-            return Demand(goal, side, self.need & columns if inside else self.need - columns)
-
-        return part(inside=True), part(inside=False)
+        goals, sides = (_by_reach(listed, columns) for listed in (self.goal, self.side))
+        own = Demand(goals[0], sides[0], self.need & columns)
+        return own, Demand(goals[1], sides[1], self.need - columns)
 
 
 class Found(NamedTuple):
@@ -152,6 +148,7 @@ class Constructor:
         """How often a choice failed that could have been made otherwise."""
         self._dead_ends = 0
         self._branches: dict[r.Plan, list[r.Plan]] = {}
+        self._items: dict[r.Plan, dict[Column, Expr]] = {}
         self._unsolvable: set[object] = set()
         self._run = PartialInterpreter({}, Meter())
 
@@ -189,10 +186,8 @@ class Constructor:
                 return self._scan(node, demand, stored)
             case r.Values():
                 return self._values(node, demand, stored)
-            case r.Project():
-                return self._computed(node.source, dict(node.items), demand, stored)
-            case r.Alias():
-                return self._copied(node.source, node.columns, demand, stored)
+            case r.Project() | r.Alias():
+                return self._computed(node.source, self._items_of(node), demand, stored)
             case r.Filter():
                 return self.rows(node.source, demand.given(conjuncts(node.condition)), stored)
             case r.Sort():
@@ -234,7 +229,16 @@ class Constructor:
     def _computed(
         self, source: r.Plan, values: Mapping[Column, Expr], demand: Demand, stored: StoredRows
     ) -> Iterator[Found]:
-        items = [(column, values[column]) for column in demand.need]
+        values = {column: values[column] for column in demand.need}
+        # Most operators of a real query only copy columns, so a run of them is taken in one step.
+        while isinstance(source, r.Project | r.Alias):
+            theirs = self._items_of(source)
+            given = (values.values(), (theirs.get(c, c) for c in _read(values.values())))
+            if not any(all(isinstance(expr, Column) for expr in each) for each in given):
+                break
+            values = {column: substitute(expr, theirs) for column, expr in values.items()}
+            source, self.steps = source.source, self.steps - 1
+        items = list(values.items())
         parsed = (part for _, expr in items for part in _casts_of_text(expr))
         succeed = [Call("or", (is_null(part), is_not_null(part)), t.BOOLEAN) for part in parsed]
         below = self.rows(source, demand.through(values).given(succeed), stored)
@@ -245,6 +249,15 @@ class Constructor:
     ) -> Iterator[Found]:
         copies = dict(zip(columns, source.columns, strict=True))
         return self._computed(source, copies, demand, stored)
+
+    def _items_of(self, node: r.Project | r.Alias) -> Mapping[Column, Expr]:
+        if node not in self._items:
+            self._items[node] = dict(
+                node.items
+                if isinstance(node, r.Project)
+                else zip(node.columns, node.source.columns, strict=True)
+            )
+        return self._items[node]
 
     def _values(self, node: r.Values, demand: Demand, stored: StoredRows) -> Iterator[Found]:
         records = [dict(zip(node.columns, row, strict=True)) for row in node.rows[:40]]
@@ -299,6 +312,7 @@ class Constructor:
         conditions = [*demand.goal, *demand.side]
         keys = [each for each in table.required if isinstance(each, rules.Unique)]
         need = [column for column in node.columns if column in demand.need]
+        constant = [dict(zip(table.schema.names, row, strict=True)) for row in table.constant_rows]
 
         def solved(position: int, fixed: Record, unlike: Record) -> Record | None:
             """Completes the row at this position, or adds one at the end."""
@@ -321,9 +335,14 @@ class Constructor:
             if row is None:
                 self._unsolvable.add(problem)
                 return None
+            if clashing := _clashing(keys, row, [*others, *constant]):
+                free = [c for c in need if c not in fixed and c.name in clashing.columns][:1]
+                new = [negation(equals(c, o[c.name])) for c in free for o in (*others, *constant)]
+                if free:
+                    row = solve_row(plain, [*conditions, *new], fixed, unlike=unlike, seen=seen)
+                if row is None or _clashing(keys, row, [*others, *constant]):
+                    return None
             cells = {column.name: value for column, value in row.items()}
-            if any(_clash(rule, cells, other) for rule in keys for other in others):
-                return None
             stored = (*stored[:position], (node.table, cells), *stored[position + 1 :])
             return row
 
@@ -334,7 +353,8 @@ class Constructor:
                     position, {c: cells[c.name] for c in node.columns if c.name in cells}, {}
                 )
         if first is None and (first := solved(len(stored), {}, {})) is None:
-            return None
+            records = ([{c: cells[c.name] for c in need}] for cells in constant)
+            return next((Found(each, stored) for each in records if _meets(each, demand)), None)
         if demand.same is None:
             return Found([first], stored, passed_on=bool(demand.goal))
         second = solved(len(stored), {column: first[column] for column in demand.same}, first)
@@ -435,7 +455,9 @@ class Constructor:
                 break
         unmatched = set()
         for index in kept:
-            padding = {c: Literal(None, c.type) for c in sides[1 - index].columns}
+            padding = {
+                c: Literal(None, c.type) for c in demand.need.intersection(sides[1 - index].columns)
+            }
             for found in self._padded(sides[index], padding, demand, stored):
                 unmatched.add(index)
                 yield found
@@ -562,6 +584,16 @@ def _read(exprs: Iterable[Expr]) -> Columns:
     return frozenset(c for e in exprs for c in ((e,) if isinstance(e, Column) else columns_in(e)))
 
 
+def _by_reach(
+    conditions: Sequence[Expr], columns: Columns
+) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:
+    """Those that read only these columns, and the others."""
+    inside, outside = list[Expr](), list[Expr]()
+    for condition in conditions:
+        (inside if columns.issuperset(columns_in(condition)) else outside).append(condition)
+    return tuple(inside), tuple(outside)
+
+
 def _casts_of_text(expr: Expr) -> Iterator[Expr]:
     """The casts of a text column that are computed for every row, and fail on most text."""
     if isinstance(expr, Cast) or (isinstance(expr, Opaque) and expr.name == "cast"):
@@ -589,6 +621,13 @@ def _clash(rule: rules.Unique, a: Mapping[str, Value], b: Mapping[str, Value]) -
     if rule.or_null and any(a[column] is None for column in rule.columns):
         return False
     return all(key(a[column]) == key(b[column]) for column in rule.columns)
+
+
+def _clashing(
+    keys: Sequence[rules.Unique], row: Record, others: Sequence[Mapping[str, Value]]
+) -> rules.Unique | None:
+    cells = {column.name: value for column, value in row.items()}
+    return next((rule for rule in keys for other in others if _clash(rule, cells, other)), None)
 
 
 def _within_rules(

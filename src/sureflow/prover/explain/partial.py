@@ -7,15 +7,14 @@ whatever its functions give.
 
 import datetime as dt
 import itertools
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from decimal import Decimal
 
 from sureflow.errors import EvaluationError
 from sureflow.plan import relations as r
 from sureflow.plan import types as t
+from sureflow.plan.display import show_value
 from sureflow.plan.expressions import (
     Call,
     Case,
@@ -29,13 +28,14 @@ from sureflow.plan.expressions import (
     Over,
     Raises,
     Try,
+    columns_in,
     map_operands,
     map_over,
     operands,
 )
-from sureflow.plan.logic import conjuncts
+from sureflow.plan.logic import all_of, conjuncts
 from sureflow.plan.types import Row, Value
-from sureflow.prover.explain import moments
+from sureflow.prover.explain import moments, plain_calls
 from sureflow.semantics import measures, scalars
 from sureflow.semantics.catalogue import FUNCTIONS
 from sureflow.semantics.interpreter import Interpreter, Meter
@@ -46,16 +46,12 @@ CLOCK = dt.datetime(2030, 1, 1, tzinfo=dt.UTC)
 """The time at which an example runs, if that matters."""
 PICKS_A_VALUE = ("min", "max", "any_value", "first", "last", "first_value", "last_value")
 
-# Engines and locales differ on other letters, and on the Turkish i, but on none of these.
-_OF_PLAIN_TEXT: dict[str, tuple[str, Callable[[str], str]]] = {
-    "lower": (r"[ -HJ-~]*", str.lower),
-    "upper": (r"[ -hj-~]*", str.upper),
-    **dict.fromkeys(("trim", "btrim", "ltrim", "rtrim"), (r"[!-~]*", str)),
-}
 _PATHS = ("->", "->>")
 _CASTS = ("cast", "convert")
 _PASS_NULL_ON = frozenset(
     {*_PATHS, *_CASTS, "try_cast", "+", "-", "*", "/", "eq", "ne", "lt", "le", "gt", "ge"}
+    | {"year", "quarter", "month", "week", "day", "hour", "minute", "second", "lpad", "rpad"}
+    | {"attimezone", "convert_timezone", "dateadd", "datediff", "date_trunc"}
 )
 
 
@@ -72,6 +68,8 @@ class Unknown:
     """It is made up, or a part of such a value. So it has each path that is read of it."""
 
     def __str__(self) -> str:
+        if isinstance(self.identity, _Written):
+            return show_value(self.identity.constant)
         if not isinstance(self.identity, _MadeUp):
             return f"{self.function}(...)"
         return (
@@ -87,6 +85,17 @@ class _MadeUp:
     @property
     def day(self) -> dt.date:
         return dt.date(2023, 12, 31) + dt.timedelta(self.number)
+
+
+@dataclass(frozen=True, slots=True)
+class _Written:
+    type: t.Type
+    constant: Value
+
+
+def written_as(type_: t.Type, constant: Value) -> Unknown:
+    """The value of such a type that equals a constant with which a query compares it."""
+    return Unknown(_Written(type_, constant), True, "a made-up value")
 
 
 def made_up(type_: t.Type, number: int) -> Unknown:
@@ -146,6 +155,8 @@ class PartialInterpreter(Interpreter):
                 return []
             case r.Join() if self._has_no_pairs(plan, outer):
                 return []
+            case r.Filter() if self._drops_each_left_row(plan, outer):
+                return []
             case r.Project():
                 return [self.project(plan.items, row) for row in self.rows(plan.source, outer)]
             case r.Aggregate():
@@ -174,6 +185,17 @@ class PartialInterpreter(Interpreter):
             with suppress(Unmodelled):
                 if not outer and not self.records(side):
                     return True
+        return False
+
+    def _drops_each_left_row(self, plan: r.Filter, outer: Record) -> bool:
+        """A filter can settle a lateral join below it, though what that adds can't be computed."""
+        join = plan.source
+        if outer or not (isinstance(join, r.Join) and join.lateral and join.kind == "inner"):
+            return False
+        own = set(join.left.columns)
+        parts = [part for part in conjuncts(plan.condition) if own.issuperset(columns_in(part))]
+        with suppress(Unmodelled):
+            return not any(self.passes(all_of(parts), row) for row in self.records(join.left))
         return False
 
     def passes(self, condition: Expr, row: Record) -> bool:
@@ -339,16 +361,10 @@ def _opaque(call: Opaque, values: Sequence[Value]) -> Value:
     if call.name in (*_PATHS, *_CASTS) and unknown and unknown.is_free and len(values) == 1:
         identity = (call.pure or id(call), call.type, unknown)
         return Unknown(identity, True, call.name, is_free=True)
-    if is_strict and call.type == t.STRING and (joined := _of_plain_values(call.name, values)):
-        return joined
-    if is_strict and call.name in _OF_PLAIN_TEXT and len(values) == 1 and call.type == t.STRING:
-        plain, function = _OF_PLAIN_TEXT[call.name]
-        if isinstance(values[0], str) and re.fullmatch(plain, values[0]):
-            return function(values[0])
-    if is_strict and call.name == "cast" and _is_plainly_written(values[0], call.type):
-        return scalars.apply(Cast(Literal(values[0], t.STRING), call.type), values[:1])
-    if is_strict and call.name == "cast" and _is_kept_by_any_cast(values[0], call.type):
-        return scalars.apply(Cast(call.args[0], call.type), values[:1])
+    plain = [as_written(value) for value in values] if call.type == t.BOOLEAN else values
+    is_plain = not any(isinstance(value, Unknown | None) for value in plain)
+    if is_plain and (result := plain_calls.computed(call, plain)) is not None:
+        return written_as(call.type, result) if isinstance(call.type, t.Struct) else result
     if call.agreeing and not unknown:
         given = iter(values)
         with suppress(Unmodelled):
@@ -366,15 +382,9 @@ def _opaque(call: Opaque, values: Sequence[Value]) -> Value:
     return Unknown((call.pure or id(call), call.type, *_spelled(values)), present, call.name)
 
 
-def _of_plain_values(function: str, values: Sequence[Value]) -> str | None:
-    """Text that every engine gives, while it prints dates as it does by default."""
-    is_plain = all(type(value) in (str, int, dt.date) for value in values)
-    if function in ("||", "concat") and is_plain:
-        return "".join(map(str, values))
-    match (function, *values):
-        case ("replace", str() as whole, str() as old, str() as new) if old and whole.isascii():
-            return whole.replace(old, new)
-    return None
+def as_written(value: Value) -> Value:
+    is_written = isinstance(value, Unknown) and isinstance(value.identity, _Written)
+    return value.identity.constant if is_written else value
 
 
 def _placed_in_time(expr: Expr, values: Sequence[Value], result: Value) -> Value:
@@ -389,19 +399,6 @@ def _placed_in_time(expr: Expr, values: Sequence[Value], result: Value) -> Value
         return truth
     span = moments.result(function, values, spans, expr.type)
     return replace(result, present=True, span=span) if span else result
-
-
-def _is_kept_by_any_cast(value: Value, type_: t.Type) -> bool:
-    """Whether it is a small whole number, which no engine rounds on the way to this type."""
-    is_small = isinstance(value, Decimal | float) and value in range(100)
-    return is_small and isinstance(type_, t.Integer | t.Float)
-
-
-def _is_plainly_written(value: Value, type_: t.Type) -> bool:
-    """Whether it is text that every engine casts to this type alike."""
-    is_day = type_ in (t.DATE, t.TIMESTAMP)
-    pattern = r"20\d\d-\d\d-\d\d" if is_day else r"[1-9]" if isinstance(type_, t.Integer) else None
-    return bool(pattern and isinstance(value, str) and re.fullmatch(pattern, value))
 
 
 def _of_unknown(expr: Call | Cast | InList, values: Sequence[Value], unknown: Unknown) -> Value:
