@@ -209,3 +209,22 @@ def test_the_cache_spares_what_has_not_changed_and_hides_no_change(project, tmp_
         cached = project.check("--json").out
         assert cached == project.check("--json", "--no-cache").out
         assert json.loads(cached)["rules"][0]["verdict"] == verdict
+
+
+def test_a_fan_out_is_found_where_two_groups_need_rows_of_their_own(tmp_path):
+    project = Manifest(tmp_path).source("people", "id INTEGER, email VARCHAR")
+    project.source("orders", "person INTEGER").test("primary_key", "people", "id")
+    joined = "{orders} o join {people} p on p.id = o.person"
+    project.model("totals", f"select p.email, count(*) as n from {joined} group by p.email")
+    project.model("m", "select p.id, t.n from {people} p left join {totals} t on true")
+    [finding] = project.test("unique", "m", "id").check("--json").json["findings"]
+    assert (finding["kind"], finding["model"]) == ("fan-out", "m")
+
+
+@pytest.mark.parametrize(("partition", "cause"), [("id", "model"), ("shop", "source")])
+def test_rows_that_are_numbered_by_the_tested_key_were_meant_to_be_cut(tmp_path, partition, cause):
+    project = Manifest(tmp_path).source("t", "id INTEGER, shop INTEGER, n INTEGER")
+    project.model(
+        "m", f"select id, row_number() over (partition by {partition} order by n) as i from {{t}}"
+    )
+    assert project.test("unique", "m", "id", name="it").check("--json").rule("it")["cause"] == cause

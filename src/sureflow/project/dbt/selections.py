@@ -69,7 +69,7 @@ def branches(query: r.Plan, columns: Sequence[Column]) -> Iterator[tuple[r.Plan,
     pending: list[tuple[r.Plan, list[Expr]]] = [(query, list(columns))]
     for node, exprs in pending:
         while isinstance(node, r.Project | r.Alias | r.Sort):
-            node, values = node.source, copies(node)
+            values, node = copies(node), node.source
             exprs = [substitute(expr, values) for expr in exprs]
         if isinstance(node, r.UnionAll) and len(pending) < _MOST_BRANCHES:
             for source in node.sources:

@@ -212,7 +212,8 @@ class Tracer:
         source = inputs(node)[0]
         below = {column: value for column, value in values.items() if column in source.columns}
         if below and len(self._matching(source, below)) > 1:
-            return self.of_repeats(table, source, below)
+            cause = self.of_repeats(table, source, below)
+            return (cause.kind == "source" and _unused_numbering(table, node, below)) or cause
         if isinstance(node, r.Unnest):
             reason = "unnesting a list repeats its row for each element"
             return Cause("fan-out", table, reason, "add the element to the key", word="unnest")
@@ -367,6 +368,17 @@ def _renamed(values: Mapping[Column, Value], node: r.Plan, source: r.Plan) -> di
 
 def _likeliest(causes: Sequence[Cause]) -> Cause:
     return min(causes, key=lambda cause: cause.kind == "source")
+
+
+def _unused_numbering(table: str, node: r.Plan, key: Mapping[Column, Value]) -> Cause | None:
+    """A query that numbers the rows of each key expects several, as its test does not."""
+    for _, over in node.items if isinstance(node, r.Window) else ():
+        partition = {column for expr in over.partition_by for column in columns_in(expr)}
+        if over.measure.function == "row_number" and partition == key.keys():
+            reason = f"it numbers the rows of each {_listed(key)}, and keeps more than one"
+            fix = "keep only the row whose number is 1"
+            return Cause("missing DISTINCT", table, reason, fix, over.measure.place, "row_number")
+    return None
 
 
 def _padding(table: str, join: r.Join, side: r.Plan) -> Cause:

@@ -30,7 +30,7 @@ from sureflow.plan.expressions import (
     parts_of,
     substitute,
 )
-from sureflow.plan.logic import FALSE, TRUE, conjuncts, is_not_null, is_null, negation
+from sureflow.plan.logic import FALSE, TRUE, any_of, conjuncts, is_not_null, is_null, negation
 from sureflow.plan.traversal import map_expressions, rewrite_plan, tables
 from sureflow.plan.types import Row, Schema, Value
 from sureflow.prover.explain import cases
@@ -392,7 +392,11 @@ class Constructor:
         # One row can't meet a demand such as `count(x) > 1`, which is seen before going further.
         changed = [each for each in below.side if each not in demand.side] if items else []
         fits = next(cases.every_way(changed), None) is not None
-        for found in self._mapped(self.rows(source, below, stored) if fits else (), step, demand):
+        candidates = self.rows(source, below, stored) if fits else iter(())
+        if is_twice and fits:
+            apart = self._two_groups(source, keys, below, stored)
+            candidates = itertools.chain(itertools.islice(candidates, 1), apart, candidates)
+        for found in self._mapped(candidates, step, demand):
             is_found = True
             yield found._replace(passed_on=found.passed_on and not is_twice)
             if is_twice:
@@ -401,6 +405,18 @@ class Constructor:
             pair = replace(demand.split(frozenset(keys))[0], same=frozenset(keys))
             pair = replace(pair, need=below.need.union(keys))
             yield from self._mapped(self.rows(source, pair, stored), step, demand)
+
+    def _two_groups(
+        self, source: r.Plan, keys: r.Columns, demand: Demand, stored: StoredRows
+    ) -> Iterator[Found]:
+        """Rows that are made one after the other, since repeating a row may not change its keys."""
+        single, same = replace(demand, same=None), demand.same or frozenset()
+        for first in itertools.islice(self.rows(source, single, stored), 1):
+            [row] = first.records
+            other = any_of(negation(equals(c, row[c])) for c in keys if c not in same)
+            wanted = single.given([*(equals(c, row[c]) for c in same), other])
+            for second in itertools.islice(self.rows(source, wanted, first.stored), 1):
+                yield Found([row, *second.records], second.stored)
 
     def _window(self, node: r.Window, demand: Demand, stored: StoredRows) -> Iterator[Found]:
         items = [item for item in node.items if item[0] in demand.need]
