@@ -221,10 +221,23 @@ def test_a_fan_out_is_found_where_two_groups_need_rows_of_their_own(tmp_path):
     assert (finding["kind"], finding["model"]) == ("fan-out", "m")
 
 
-@pytest.mark.parametrize(("partition", "cause"), [("id", "model"), ("shop", "source")])
-def test_rows_that_are_numbered_by_the_tested_key_were_meant_to_be_cut(tmp_path, partition, cause):
+@pytest.mark.parametrize(
+    ("number", "cause"),
+    [
+        ("row_number() over (partition by id order by n)", "model"),
+        ("row_number() over (partition by id order by n) = 1", "source"),
+        ("row_number() over (partition by shop order by n)", "source"),
+    ],
+)
+def test_rows_that_are_numbered_by_the_tested_key_were_meant_to_be_cut(tmp_path, number, cause):
     project = Manifest(tmp_path).source("t", "id INTEGER, shop INTEGER, n INTEGER")
-    project.model(
-        "m", f"select id, row_number() over (partition by {partition} order by n) as i from {{t}}"
-    )
-    assert project.test("unique", "m", "id", name="it").check("--json").rule("it")["cause"] == cause
+    project.model("m", f"select id, {number} as i from {{t}}").test("unique", "m", "id", name="it")
+    assert project.check("--json").rule("it")["cause"] == cause
+
+
+def test_no_key_is_suggested_where_a_wider_one_is_tested(tmp_path):
+    project = Manifest(tmp_path).source("items", "id INTEGER").test("primary_key", "items", "id")
+    project.source("media", "item INTEGER, n INTEGER").test("combination", "media", "item, n")
+    project.model("m", "select i.id from {items} i join {media} x on x.item = i.id")
+    rule = project.test("unique", "m", "id", name="it").check("--json").rule("it")
+    assert (rule["cause"], rule.get("suggestion")) == ("model", None)

@@ -192,7 +192,7 @@ class Refuter:
         ]
         for style in (Style(reuses_rows=False), Style()):
             constructor = self._constructor(project, style)
-            constructor.steps //= 3
+            constructor.steps = _STEPS
             stored: StoredRows | None = ()
             for name, columns, values in wanted:
                 if stored is not None:

@@ -127,10 +127,10 @@ class Decider:
             return self._refuted(meaning, subject, faults)
         if not (subject.plan or subject.batches):
             return Decision(reason=subject.why_no_plan)
-        reason = f"nothing shows that {_claim(meaning)}"
+        reason, is_assumed = f"nothing shows that {_claim(meaning)}", INCREMENTAL in self.assume
         if can_fail and self.refuter.obstacle:
             reason += f", and no example can be replayed: {self.refuter.obstacle}"
-        elif subject.plan is None:
+        elif subject.plan is None and not (is_assumed and isinstance(meaning.rule, Condition)):
             reason += f", and {subject.why_no_plan}"
         tests = self.suggester.suggest(meaning, subject, is_bug=False) if subject.plan else ()
         return Decision(reason=reason, tests_to_add=tuple(tests))

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from sureflow.plan import relations as r
 from sureflow.plan.expressions import columns_in
 from sureflow.plan.rules import Unique
-from sureflow.project.dbt.selections import branches, selection_of
+from sureflow.project.dbt.selections import branches
 from sureflow.project.dbt.table_facts import TableFacts, TableInfo
 from sureflow.prover import text
 
@@ -23,7 +23,7 @@ def of_copied_tables(known: TableFacts, models: Iterable[str]) -> dict[str, list
             if not isinstance(rule, Unique) or where:
                 continue
             entry, key = known.entries[model], rule.columns
-            while entry.plan and (rows := selection_of(entry.plan)) and not rows.conditions:
+            while entry.plan and (rows := entry.selection) and not rows.conditions:
                 if rows.scan.table not in known.entries:
                     break
                 named = r.by_name(entry.plan.columns)

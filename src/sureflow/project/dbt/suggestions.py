@@ -21,7 +21,7 @@ from sureflow.plan.rules import Condition, References, Rule, Unique, own_columns
 from sureflow.plan.traversal import bottom_up, inline, tables
 from sureflow.plan.types import BOOLEAN, JSON
 from sureflow.project.dbt.proving import TestProver
-from sureflow.project.dbt.selections import Selection, selection_of
+from sureflow.project.dbt.selections import Selection
 from sureflow.project.dbt.slices import sliced
 from sureflow.project.dbt.table_facts import TableFacts, TableInfo
 from sureflow.project.dbt.test_to_rule import Meaning
@@ -62,7 +62,6 @@ class _Absurd(Exception):
 class Suggester:
     def __init__(self, known: TableFacts, proving: TestProver) -> None:
         self.known, self.proving = known, proving
-        self._selections: dict[str, Selection | None] = {}
         self._proofs = 0
 
     def suggest(self, meaning: Meaning, subject: TableInfo, *, is_bug: bool) -> list[SuggestedTest]:
@@ -98,11 +97,9 @@ class Suggester:
 
     def _step(self, name: str, rule: Rule) -> list[Assumption]:
         """Rules of the model's inputs under which `rule` holds of it."""
-        plan = self.known.entries[name].plan
+        plan, rows = self.known.entries[name].plan, self.known.entries[name].selection
         assert plan, "only a model has inputs"
-        if name not in self._selections:
-            self._selections[name] = selection_of(plan)
-        if (rows := self._selections[name]) and (copied := _copied(rows, plan, rule)):
+        if rows and (copied := _copied(rows, plan, rule)):
             return [Assumption(rows.scan.table, each) for each in copied]
         return self._proved(plan, rule)
 
@@ -124,7 +121,10 @@ class Suggester:
             return rule
         constant = {name for each in entry.rules if (name := _constant_column(each))}
         key = tuple(name for name in rule.columns if name not in constant)
-        if all(entry.schema[name].type == BOOLEAN for name in key):
+        tested = (set(each.columns) for each, _ in entry.assumed if isinstance(each, Unique))
+        # Whoever tested a wider key has said that these columns repeat.
+        is_too_narrow = any(set(key) < columns - constant for columns in tested)
+        if is_too_narrow or all(entry.schema[name].type == BOOLEAN for name in key):
             raise _Absurd
         return text.unique(key, or_null=rule.or_null)
 

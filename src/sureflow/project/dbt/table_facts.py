@@ -13,7 +13,7 @@ from sureflow.plan.traversal import bottom_up, inline, inline_views, tables
 from sureflow.plan.types import Schema
 from sureflow.project.dbt.manifest import Node
 from sureflow.project.dbt.pruning import narrow_prover
-from sureflow.project.dbt.selections import Partial
+from sureflow.project.dbt.selections import Partial, Selection, selection_of
 from sureflow.prover import verdicts
 from sureflow.prover.consistency import check_assumptions
 from sureflow.prover.explain.construction import not_null_column
@@ -77,6 +77,11 @@ class TableInfo:
     @functools.cached_property
     def size(self) -> int:
         return sum(1 for _ in bottom_up(self.plan)) if self.plan else 0
+
+    @functools.cached_property
+    def selection(self) -> Selection | None:
+        """Its query, if that only filters one table and computes from its rows."""
+        return selection_of(self.plan) if self.plan else None
 
 
 class TableFacts:

@@ -22,7 +22,7 @@ from sureflow.plan.expressions import (
 )
 from sureflow.plan.logic import conjuncts
 from sureflow.plan.reads import Reads
-from sureflow.plan.traversal import bottom_up, inputs
+from sureflow.plan.traversal import all_expressions, bottom_up, inputs
 from sureflow.plan.types import Value
 from sureflow.prover import text
 from sureflow.prover.explain.construction import Input, not_null_column
@@ -213,12 +213,27 @@ class Tracer:
         below = {column: value for column, value in values.items() if column in source.columns}
         if below and len(self._matching(source, below)) > 1:
             cause = self.of_repeats(table, source, below)
-            return (cause.kind == "source" and _unused_numbering(table, node, below)) or cause
+            return (cause.kind == "source" and self._of_numbering(table, node, below)) or cause
         if isinstance(node, r.Unnest):
             reason = "unnesting a list repeats its row for each element"
             return Cause("fan-out", table, reason, "add the element to the key", word="unnest")
         reason = f"a window or a subquery can give two rows the same {_listed(values)}"
         return Cause("computed value", table, reason, word=next(iter(values)).name)
+
+    def _of_numbering(self, table: str, node: r.Plan, key: Mapping[Column, Value]) -> Cause | None:
+        """A query that numbers the rows of each key, and marks none, meant to keep just one."""
+        reader = self.input_of(table)
+        if not (isinstance(node, r.Window) and reader and reader.query):
+            return None
+        computed = (e for e in all_expressions(reader.query) if not isinstance(e, Column))
+        used = {column for expr in computed for column in columns_in(expr)}
+        for number, over in node.items:
+            is_by_key = {c for expr in over.partition_by for c in columns_in(expr)} == key.keys()
+            if over.measure.function == "row_number" and is_by_key and number not in used:
+                reason = f"it numbers the rows of each {_listed(key)}, and keeps more than one"
+                fix, place = "keep only the row whose number is 1", over.measure.place
+                return Cause("missing DISTINCT", table, reason, fix, place, "row_number")
+        return None
 
     def _of_scanned_repeats(
         self, table: str, node: r.Scan, values: Mapping[Column, Value]
@@ -368,17 +383,6 @@ def _renamed(values: Mapping[Column, Value], node: r.Plan, source: r.Plan) -> di
 
 def _likeliest(causes: Sequence[Cause]) -> Cause:
     return min(causes, key=lambda cause: cause.kind == "source")
-
-
-def _unused_numbering(table: str, node: r.Plan, key: Mapping[Column, Value]) -> Cause | None:
-    """A query that numbers the rows of each key expects several, as its test does not."""
-    for _, over in node.items if isinstance(node, r.Window) else ():
-        partition = {column for expr in over.partition_by for column in columns_in(expr)}
-        if over.measure.function == "row_number" and partition == key.keys():
-            reason = f"it numbers the rows of each {_listed(key)}, and keeps more than one"
-            fix = "keep only the row whose number is 1"
-            return Cause("missing DISTINCT", table, reason, fix, over.measure.place, "row_number")
-    return None
 
 
 def _padding(table: str, join: r.Join, side: r.Plan) -> Cause:
