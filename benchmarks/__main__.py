@@ -7,7 +7,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import commands, loads, queries, refresh, rules, tuning
+from benchmarks import commands, growth, loads, queries, refresh, rules, tuning
 from benchmarks.measure import compare
 
 GROUPS = {
@@ -19,6 +19,9 @@ GROUPS = {
     "tpch": queries.pairs,
     "dbt": commands.dbt,
     "refresh": refresh.pairs,
+    "upserts": growth.upserts,
+    "aging": growth.aging,
+    "chains": growth.chains,
     "start": commands.start,
     "tuning": tuning.pairs,
 }

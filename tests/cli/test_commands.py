@@ -96,3 +96,10 @@ def test_dates_that_python_lacks_are_shown(folder, monkeypatch):
 def test_the_report_of_a_validation_claims_no_verification(folder):
     folder.project("flows: {f: {from: a.csv, to: w.f}}", a="k / 1").sureflow("validate")
     assert folder.report().splitlines()[0].endswith("validation PASSED")
+
+
+def test_a_cached_check_parses_no_file(folder):
+    folder.project("flows: {f: {from: a.csv, to: w.f}}", a="name / Jo").sureflow("check")
+    command = [sys.executable, "-X", "importtime", "-m", "sureflow", "check", folder.path]
+    imported = subprocess.run(command, check=True, capture_output=True, text=True).stderr
+    assert "files.reader" in imported and "files.text_table" not in imported

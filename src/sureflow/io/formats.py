@@ -359,6 +359,8 @@ class CommitRecord:
     """A digest of the condition whose rows this load replaced."""
     by_content: str = ""
     """Like `load_digest`, but with the content of each source file in place of its time."""
+    unique_keys: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """By table, the key that was found to be unique in all of it."""
 
     @property
     def rebuilt(self) -> bool:
@@ -388,6 +390,8 @@ class CommitRecord:
             stored["tombstones"] = self.tombstones.to_json()
         if self.edits:
             stored["edits"] = [edit.to_json() for edit in self.edits]
+        if self.unique_keys:
+            stored["unique_keys"] = {name: [*key] for name, key in self.unique_keys.items()}
         if self.by_content:
             stored["by_content"] = self.by_content
         if self.replaced_where:
@@ -412,6 +416,7 @@ class CommitRecord:
             edits=list(map(EditRecord.from_json, stored.get("edits", ()))),
             replaced_where=stored.get("replaced_where"),
             by_content=stored.get("by_content", ""),
+            unique_keys=stored.get("unique_keys", {}),
         )
 
 

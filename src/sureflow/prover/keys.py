@@ -51,17 +51,19 @@ def determined(
                 found[variable] = ((), facts.reasons.get(variable, TYPED))
     found = dict.fromkeys(given) | found
     pending = [d for d in facts.dependencies if not d.needs or applies(d, facts, present)]
+    known = set(found)  # a comparison of sets hashes nothing again
     while True:
         before, waiting = len(found), []
         for variable, marker in facts.padded.items():
             if marker not in found and variable in found and variable in facts.present[marker]:
                 found[marker] = ((variable,), facts.reasons.get(marker, TYPED))
+                known.add(marker)
         for dependency in pending:
-            if dependency.given <= found.keys():
-                step = (dependency.given, _used(dependency, facts))
-                found.update(dict.fromkeys(dependency.gives.difference(found), step))
-            else:
+            if not dependency.given <= known:
                 waiting.append(dependency)
+            elif new := dependency.gives - known:
+                found.update(dict.fromkeys(new, (dependency.given, _used(dependency, facts))))
+                known |= new
         if len(found) == before:
             return found
         # Chains of dependencies run either way through the list.

@@ -12,15 +12,14 @@ import pyarrow as pa
 from sureflow.checksum import Checksum, row_hashes
 from sureflow.engines.protocol import Dataset
 from sureflow.io.protocol import Rows, TargetRows
-from sureflow.io.rows.changes import table_of, values_of
+from sureflow.io.rows.changes import few_keys
 from sureflow.io.stores.sql.text import quoted_list, same_key
-from sureflow.plan.types import INT64, Field, Schema, marks_in
+from sureflow.plan.types import INT64, Field, Schema
 from sureflow.verification.session import Counted, QuerySession
 
 HASH = Field("_sureflow_hash", INT64)
 """Half of a row's hash. It finds rows; the whole checksum decides whether a table passes."""
 _BATCHES_AHEAD = 3
-_MOST_KEYS_SENT = 10_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +84,8 @@ def rows_written(
     """The rows of a table that have a written key or, with no key, equal a written row."""
     columns = quoted_list(stored.schema.names)
     if key:
-        if isinstance(stored, TargetRows) and stored.searchable:
+        is_searchable = isinstance(stored, TargetRows) and stored.searchable
+        if is_searchable or data.engine.name != "spark":  # a cluster's driver reads no file
             stored = near_keys(stored, key, hash_log)
         data = data.including({"stored": stored, "hash_log": hash_log})
         match = same_key("stored", "hash_log", key)
@@ -102,16 +102,9 @@ def rows_written(
 
 def near_keys(stored: Dataset, key: Sequence[str], keys: Dataset) -> Dataset:
     """At least the stored rows that have one of the keys. The store leaves out what it can."""
-    plain = [name for name in key if not any(marks_in(stored.schema[name].type))]
-    if not (plain and isinstance(stored, Rows)):
-        return stored
-    batches, rows = [], 0
-    for batch in keys.batches(plain):
-        batches.append(batch)
-        if (rows := rows + batch.num_rows) > _MOST_KEYS_SENT:
-            return stored
-    few = table_of(batches, stored.schema.select(plain))
-    return stored.filter_by_keys(values_of(few, stored.schema, plain))
+    if isinstance(stored, Rows) and (wanted := few_keys(keys, stored.schema, key)):
+        return stored.filter_by_keys(wanted)
+    return stored
 
 
 def hashed(data: QuerySession, rows: Dataset) -> Dataset:

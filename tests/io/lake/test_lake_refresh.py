@@ -9,7 +9,7 @@ import sureflow as sf
 from sureflow import errors
 from sureflow.io import StaticSource
 from sureflow.io.stores.delta.files import Folder
-from sureflow.io.stores.lake import staging
+from sureflow.io.stores.lake import rewriting
 from tests.support.lakes import bag, ints, query
 
 POSITIVE = "SELECT k, v FROM a WHERE v > 0"
@@ -40,7 +40,7 @@ def test_a_new_process_applies_only_the_change(lake):
 
 
 def test_only_the_files_that_matter_are_read_and_rewritten(delta, monkeypatch):
-    monkeypatch.setattr(staging, "FILE_ROWS", 1)
+    monkeypatch.setattr(rewriting, "FILE_ROWS", 1)
     delta.create("a", ints("k v", (1, 1)))
     delta.create("b", ints("k w", (1, 10)))
 
@@ -128,7 +128,7 @@ def test_rows_that_are_garbled_on_their_way_fail_the_refresh(lake, monkeypatch):
     job(lake).refresh()
     lake.append("a", ints("k v", (2, 2)))
     with monkeypatch.context() as patch:
-        patch.setattr(staging, "table_of", lambda batches, schema: ints("k v", (2, 3)))
+        patch.setattr(rewriting, "table_of", lambda batches, schema: ints("k v", (2, 3)))
         with pytest.raises(errors.AuditError, match="not what was written"):
             job(lake).refresh()
         with pytest.raises(errors.AuditError, match="not what was written"):

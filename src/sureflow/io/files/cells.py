@@ -34,6 +34,7 @@ class Findings:
     notes: list[str] = field(default_factory=list)
     warnings: dict[str, Diagnostic] = field(default_factory=dict)
     delimiters: set[str] = field(default_factory=set)
+    has_records: bool = False
     blank_rows: int = 0
     unnamed: set[str] = field(default_factory=set)
     """The default names of columns that a header leaves without one."""

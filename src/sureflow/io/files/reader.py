@@ -25,7 +25,7 @@ from sureflow.io.files.input_files import (
 from sureflow.io.files.options import FileOptions
 from sureflow.io.files.schema_cache import Survey, load_survey, store_survey
 from sureflow.io.fs.atomic_files import file_errors
-from sureflow.io.protocol import BadRecord, Reader, SourceSnapshot
+from sureflow.io.protocol import Reader, SourceSnapshot
 from sureflow.plan.rules import Table
 from sureflow.plan.types import Field, Schema, within_days
 
@@ -155,10 +155,7 @@ class TextReader(Reader):
 
     def is_untyped(self) -> bool:
         files = self._find()
-        survey = self._recall(files) or self._survey(files, files.digest())
-        with files.unchanged():
-            items = (self._surveyed.get(survey.digest) or self._table(files.parts)).records(survey)
-            return not any(isinstance(item, BadRecord) or item.num_rows for item in items)
+        return not (self._recall(files) or self._survey(files, files.digest())).has_records
 
     def snapshot(self, work: Path) -> SourceSnapshot:
         from sureflow.io.files.snapshot import FilesSnapshot

@@ -80,7 +80,7 @@ class TextTable:
         if found.blank_rows:
             notes.append(f"empty rows skipped: {found.blank_rows:,}")
         schema = t.Schema((*fields, *in_folders))
-        return Survey(schema, spellings, notes, [*found.warnings.values()])
+        return Survey(schema, spellings, notes, [*found.warnings.values()], found.has_records)
 
     def _evidence(self, found: Findings) -> dict[str, Evidence]:
         stated = {name_key(field.name): field.type for field in self._declared}
@@ -90,7 +90,8 @@ class TextTable:
         columns, fault = dict[str, Evidence](), None
         blocks = self._surveyed.recording(_joined(self._blocks(found)))
         # Parsing JSON holds Python's lock, so nothing else could run meanwhile.
-        for cells, _, unreadable in blocks if self._is_json else read_ahead(blocks):
+        for cells, lines, unreadable in blocks if self._is_json else read_ahead(blocks):
+            found.has_records |= bool(len(lines) or unreadable)
             for mark, _, reason in unreadable[:1]:
                 fault = fault or f"at {spell_mark(self._parts, mark)}, {reason}"
             columns |= {n: new(stated.get(name_key(n))) for n in cells if n not in columns}

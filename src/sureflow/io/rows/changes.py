@@ -23,6 +23,7 @@ from sureflow.plan.types import Schema
 MOST_CHANGED_ROWS = 2_000_000
 """A change is held in memory. Past this size a recompute, which streams, takes over."""
 _MOST_STEPS = 64
+_MOST_KEYS_SENT = 10_000
 
 Mask: TypeAlias = npt.NDArray[np.bool_]
 
@@ -182,6 +183,17 @@ def can_look_up(type_: t.Type) -> bool:
 
 def values_of(rows: pa.Table, schema: Schema, columns: Iterable[str]) -> KeyFilter:
     return {name: rows[name].unique() for name in columns if can_look_up(schema[name].type)}
+
+
+def few_keys(rows: Dataset, schema: Schema, key: Sequence[str]) -> KeyFilter:
+    """Return a filter for the keys of some rows. With many rows, it lets everything through."""
+    plain = [name for name in key if not any(t.marks_in(schema[name].type))]
+    batches, count = [], 0
+    for batch in rows.batches(plain) if plain else ():
+        batches.append(batch)
+        if (count := count + batch.num_rows) > _MOST_KEYS_SENT:
+            return {}
+    return values_of(table_of(batches, schema.select(plain)), schema, plain)
 
 
 def selective_keys(rows: pa.Table, schema: Schema) -> KeyFilter:

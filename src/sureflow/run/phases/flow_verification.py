@@ -147,7 +147,8 @@ class FlowVerification:
         if table.key:
             rule = Unique(table.key, label=f"unique({', '.join(table.key)})")
             finding = Finding()
-            if not any(set(key) <= set(table.key) for key in stored.keys):
+            is_enforced = any(set(key) <= set(table.key) for key in stored.keys)
+            if not (is_enforced or stored.content_id in self._strategy.unique_contents):
                 (finding,) = check_rules(self._session.including({"t": stored}), "t", [rule])
             self._constraint(table, "unique", rule.label, finding)
 

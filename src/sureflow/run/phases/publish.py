@@ -23,6 +23,7 @@ from sureflow.run.strategies.replay import note_checksums_left
 from sureflow.verification.assertions import check_assertion, rule_result
 from sureflow.verification.results import RuleResult
 from sureflow.verification.rules import check_rules
+from sureflow.verification.tables import near_keys
 
 
 @dataclass(frozen=True, slots=True)
@@ -195,13 +196,33 @@ class _Member:
             stored = transaction.table(mapping.table)
             if stored is None or any(set(key) <= set(columns) for key in stored.keys):
                 continue
-            keys = self.env.executor.shareable(stored, stored.schema.select(columns))
+            is_key = set(columns) == set(mapping.table.key) and not rule.or_null
+            rows = self._may_repeat(mapping, stored) if is_key else stored
+            keys = self.env.executor.shareable(rows, stored.schema.select(columns))
             session = self.env.session().including({"keys": keys})
             (finding,) = check_rules(session, "keys", [replace(rule, columns=columns)])
             result = rule_result(claim.subject, claim.kind, rule, finding, "target")
             self.rules[position] = result
             if result.status == "broken":
                 self.outcome.fail(broken_rule(result, rule, PostconditionError))
+            elif is_key and stored.content_id:
+                known = {**self.record.unique_keys, str(mapping.table.name): mapping.table.key}
+                self.record = replace(self.record, unique_keys=known)
+                self.strategy.unique_contents.add(stored.content_id)
+
+    def _may_repeat(self, mapping: TargetMapping, stored: TargetRows) -> TargetRows:
+        """If the key was unique at the last commit, only the keys written since can repeat."""
+        target, table = self.target, mapping.table
+        if self.env.options.audit or self.env.executor.workers:
+            return stored
+        last = target.store.last_commit(table.name)
+        known = last and CommitRecord.from_json(last.record).unique_keys.get(str(table.name))
+        if tuple(known or ()) != table.key or not target.store.is_unmodified(table.name):
+            return stored
+        attempt = replace(target.state.attempts[-1], commit=self.record)
+        written = target.state.hash_log([attempt], target.mappings.index(mapping), table)
+        near = near_keys(stored, table.key, written)
+        return near if isinstance(near, TargetRows) else stored
 
     def _verify(self, transaction: PublishTransaction) -> None:
         """For `publish: verified`: verify the tables as the transaction sees them."""

@@ -37,6 +37,8 @@ class LoadStrategy(ABC):
         self.edits = Edits(target, self.mode)
         self.tracker: TableTracker | None = None
         """Set by `stage`, if the flow goes on from a cursor or a list of files."""
+        self.unique_contents: set[str] = set()
+        """The content ids of the tables whose key this process found unique before the commit."""
         self._built_on: str | None = None
 
     def check_start(self) -> None:

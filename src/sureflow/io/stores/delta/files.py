@@ -21,7 +21,8 @@ from deltalake.fs import DeltaStorageHandler
 
 from sureflow.engines.protocol import BATCH_ROWS
 from sureflow.io.fs.atomic_files import sync
-from sureflow.io.stores.lake.format import Bounds, DataFile, FilePruner, as_bounds, has_bounds
+from sureflow.io.rows.pruning import FilePruner, as_bounds, has_bounds
+from sureflow.io.stores.lake.format import DataFile
 from sureflow.plan import types as t
 from sureflow.plan.arrow import arrow_type, conform
 from sureflow.plan.types import Schema
@@ -60,7 +61,9 @@ class Folder:
         self, file: DataFile, schema: Schema, pruner: FilePruner | None
     ) -> Iterator[pa.RecordBatch]:
         with self._opened(file) as parquet:
-            groups = _row_groups(parquet, pruner)
+            groups = list(range(parquet.num_row_groups))
+            if pruner and len(groups) > 1:
+                groups = pruner.row_groups(parquet)
             if not (pruner and self.local and len(groups) > 1):
                 yield from self._batches(file, parquet, groups, schema)
                 return
@@ -167,31 +170,6 @@ def _safe(text: str | None) -> str:
     if text is None:
         return "__HIVE_DEFAULT_PARTITION__"
     return text if _PLAIN.fullmatch(text) else hashlib.sha256(text.encode()).hexdigest()[:16]
-
-
-def _row_groups(parquet: pq.ParquetFile, pruner: FilePruner | None) -> list[int]:
-    metadata = parquet.metadata
-    groups = list(range(metadata.num_row_groups))
-    if pruner is None or len(groups) < 2:
-        return groups
-    arrow, leaves = parquet.schema_arrow, [column.path for column in parquet.schema]
-    exact = {
-        name: leaves.index(name)
-        for name in pruner.columns
-        if leaves.count(name) == 1 and name in arrow.names and _exact(arrow.field(name).type)
-    }
-
-    def bounds(group: int, index: int) -> Bounds:
-        found = metadata.row_group(group).column(index).statistics
-        if found is None or not found.has_min_max or not isinstance(found.min_raw, int):
-            return Bounds()
-        return Bounds(found.min_raw, found.max_raw, found.null_count)
-
-    return [g for g in groups if pruner.may_match({n: bounds(g, i) for n, i in exact.items()})]
-
-
-def _exact(type_: pa.DataType) -> bool:
-    return bool(pa.types.is_signed_integer(type_) or pa.types.is_date32(type_))
 
 
 def _statistics(rows: pa.Table, schema: Schema) -> str:

@@ -19,15 +19,12 @@ from sureflow.errors import StoreError, SureflowError, Unsupported
 from sureflow.io.protocol import Json
 from sureflow.io.rows.changes import Change, bounded, table_of
 from sureflow.io.rows.partitioning import split_by
+from sureflow.io.rows.pruning import Bounds, FilePruner, as_bounds, has_bounds
 from sureflow.io.stores.delta.files import Folder, Place
 from sureflow.io.stores.lake.format import (
     ENTRY,
-    Bounds,
     DataFile,
-    FilePruner,
-    as_bounds,
     commit_conflict,
-    has_bounds,
     has_size,
     read_entry,
     unusable,

@@ -18,14 +18,12 @@ from pyiceberg.table.snapshots import Operation, ancestors_of
 
 from sureflow.errors import SureflowError
 from sureflow.io.protocol import Json
+from sureflow.io.rows.pruning import Bounds, FilePruner, has_bounds
 from sureflow.io.stores.lake.format import (
     CONTRACT,
     ENTRY,
-    Bounds,
     DataFile,
-    FilePruner,
     commit_conflict,
-    has_bounds,
     has_size,
     has_tracking,
     read_entry,

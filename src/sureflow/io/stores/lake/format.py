@@ -1,6 +1,5 @@
 """The interface that Delta and Iceberg each implement."""
 
-import bisect
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,8 +11,8 @@ import pyarrow as pa
 from sureflow.errors import ConcurrentWriteError, StoreError
 from sureflow.io.formats import is_tracked, trimmed
 from sureflow.io.protocol import BatchStreams, Json, KeyFilter, TargetRows
-from sureflow.io.rows.bitmap_filter import BitmapFilter
 from sureflow.io.rows.changes import Change
+from sureflow.io.rows.pruning import Bounds, FilePruner
 from sureflow.plan import types as t
 from sureflow.plan.fingerprint import digest
 from sureflow.plan.types import Schema
@@ -25,18 +24,6 @@ CONTRACT = "sureflow.contract"
 ENTRY_FORMAT = "sureflow-lake/1"
 FILE_ROWS = 262_144
 """Deleting a row rewrites its file, so files are kept small."""
-
-
-@dataclass(frozen=True, slots=True)
-class Bounds:
-    """The bounds of a column, with dates and timestamps as integers. None is unknown.
-
-    Text may be cut short: a value can lie above `high` if it starts with it.
-    """
-
-    low: int | str | None = None
-    high: int | str | None = None
-    nulls: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +42,7 @@ class Files(Protocol):
     def schema(self) -> Schema: ...
 
     def read(
-        self, file: DataFile, columns: Sequence[str], pruner: "FilePruner | None" = None
+        self, file: DataFile, columns: Sequence[str], pruner: FilePruner | None = None
     ) -> Iterator[pa.RecordBatch]:
         """Read a file in canonical types. Rows that `pruner` does not want may be left out."""
 
@@ -138,62 +125,6 @@ class LakeTable(Protocol):
 
         `checks` replace the constraints that we added, where the format has constraints.
         """
-
-
-class FilePruner:
-    """Tells from bounds whether a file or a row group can hold a wanted row."""
-
-    def __init__(self, wanted: KeyFilter) -> None:
-        self.filter = BitmapFilter(wanted).filter
-        self._values = {
-            name: (sorted(plain), values.null_count > 0)
-            for name, values in wanted.items()
-            if (plain := _ordered(values.drop_null())) is not None
-        }
-
-    @property
-    def columns(self) -> Iterable[str]:
-        return self._values
-
-    def may_match(self, bounds: Mapping[str, Bounds]) -> bool:
-        return all(
-            _may_hold(bounds[name], *values)
-            for name, values in self._values.items()
-            if name in bounds
-        )
-
-
-def _may_hold(bounds: Bounds, values: Sequence[Any], null: bool) -> bool:
-    if null and bounds.nulls != 0:
-        return True
-    first = 0 if bounds.low is None else bisect.bisect_left(values, bounds.low)
-    if first == len(values):
-        return False
-    value, high = values[first], bounds.high
-    if isinstance(high, str):
-        # Writers mark a cut in the last character, each in its own way.
-        return bool(value <= high or (len(high) >= 8 and value.startswith(high[:-1])))
-    return high is None or bool(value <= high)
-
-
-def has_bounds(type_: t.Type) -> bool:
-    """Statistics leave out NaN and round decimals, so those types have none."""
-    return isinstance(type_, t.String | t.Date | t.Timestamp) or (
-        isinstance(type_, t.Integer) and type_.bits <= 64
-    )
-
-
-def as_bounds(values: pa.Array) -> list[Any]:
-    if pa.types.is_date32(values.type):
-        values = values.cast(pa.int32())
-    elif pa.types.is_timestamp(values.type):
-        values = values.cast(pa.timestamp("us", values.type.tz)).cast(pa.int64())
-    return list(values.to_pylist())
-
-
-def _ordered(values: pa.Array) -> list[Any] | None:
-    kinds = (pa.types.is_integer, pa.types.is_string, pa.types.is_date32, pa.types.is_timestamp)
-    return as_bounds(values) if any(kind(values.type) for kind in kinds) else None
 
 
 @dataclass(frozen=True, slots=True)

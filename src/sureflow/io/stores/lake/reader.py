@@ -27,15 +27,14 @@ from sureflow.io.rows.changes import (
     bounded,
     table_of,
 )
+from sureflow.io.rows.pruning import Bounds, as_bounds
 from sureflow.io.rows.workers import Workers, count_of, parts_of
 from sureflow.io.snapshots.statistics import Extent, rules_of_extents
 from sureflow.io.stores.lake.format import (
-    Bounds,
     DataFile,
     LakeRows,
     LakeTable,
     Version,
-    as_bounds,
     content_digest,
     current_entry,
     difference,

@@ -8,7 +8,7 @@ from itertools import islice
 
 import pyarrow as pa
 
-from sureflow.checksum import Checksum, row_hashes
+from sureflow.checksum import Checksum
 from sureflow.engines import open_engine
 from sureflow.engines.protocol import Dataset, EngineOptions
 from sureflow.errors import SchemaError, StoreError
@@ -26,7 +26,6 @@ from sureflow.io.protocol import (
     Json,
     Load,
     PublishTransaction,
-    RefusedError,
     Staging,
     TableName,
     TargetRows,
@@ -34,41 +33,35 @@ from sureflow.io.protocol import (
 )
 from sureflow.io.rows.changes import (
     NeedsFullRefresh,
-    RowRemover,
     bounded,
     checksum_of,
     look_up,
-    selective_keys,
     table_of,
     values_of,
 )
 from sureflow.io.rows.merging import merged, split_by_key
-from sureflow.io.rows.spool import Spool, grouped
+from sureflow.io.rows.pruning import has_bounds
 from sureflow.io.stores.lake.format import (
     ENTRY_FORMAT,
-    FILE_ROWS,
     DataFile,
     LakeRows,
     Version,
-    Writer,
     content_digest,
     current_entry,
     difference,
-    has_bounds,
     is_owned,
 )
 from sureflow.io.stores.lake.heads import Heads
 from sureflow.io.stores.lake.reader import bound_check
 from sureflow.io.stores.lake.required_fields import has_required_fields, rows_lacking_a_field
+from sureflow.io.stores.lake.rewriting import Removal, write_files, write_part
 from sureflow.io.stores.sql.text import quoted
-from sureflow.plan.arrow import arrow_type
 from sureflow.plan.expressions import Try
 from sureflow.plan.logic import is_not_true
 from sureflow.plan.relations import Filter, Plan, by_name, scan, select
 from sureflow.plan.rules import Condition
 from sureflow.plan.types import STRING, Schema
 
-_FILE_BYTES = 128 << 20
 _MOST_LETTER_COMMITS = 100
 
 
@@ -235,7 +228,8 @@ class _NextVersions(PublishTransaction):
     def checksum_delta(self, table: TargetTable) -> Checksum | None:
         """Read back the files that were added, less those that were removed."""
         version = self._of(table)
-        added = LakeRows(table.schema, version.draft, version.added)
+        new = [file for file in version.added if file not in version.copies]
+        added = LakeRows(table.schema, version.draft, new)
         return version.dropped and checksum_of(added.batches(table.schema.names)) - version.dropped
 
     def apply(self) -> None:
@@ -331,7 +325,9 @@ class _NextVersion:
         self._split: tuple[list[DataFile], list[DataFile]] | None = None
         """The rows of `removed` in new files: those that stay as they are, and the others."""
         self.dropped: Checksum | None = None if replaces else Checksum()
-        """The checksum of the removed files, where they were read."""
+        """The checksum of the rows of `removed` that are in no file of `copies`, if it is known."""
+        self.copies: set[DataFile] = set()
+        """Added files that hold only rows of removed ones, and were read back to be sure."""
         if base and (replaces or schema != base.schema):
             self.removed, self.dropped = list(base.files), None
             if not replaces:
@@ -346,43 +342,29 @@ class _NextVersion:
         return LakeRows(self.draft.schema, self.draft, self.files)
 
     def add(self, batches: Iterable[pa.RecordBatch]) -> None:
-        self.added += _write(self.draft, self._table.name, batches)
+        self.added += write_files(self.draft, self._table.name, batches)
 
     def add_table(self, rows: Dataset) -> None:
         """Write rows as new files. Those of a lost or repeated task are never committed."""
         if workers := self._staging.load.workers:
-            write = partial(_write_part, self.draft.portable(), self._table.name)
+            write = partial(write_part, self.draft.portable(), self._table.name)
             self.added += [file for files in workers.each_part(rows, write) for file in files]
         else:
             self.add(rows.batches(rows.schema.names))
 
     def remove(self, rows: pa.Table) -> int:
         """Rewrite the files that hold these rows, and no others. Return how many were found."""
-        schema, names = self.draft.schema, rows.column_names
-        remover, selective = RowRemover(rows), selective_keys(rows, schema)
-        bounded_columns = [name for name in names if has_bounds(schema[name].type)]
-        for file in self.kept().filter_by_keys(values_of(rows, schema, bounded_columns)).files:
-            if not (pending := remover.pending):
-                break
-            candidates = look_up(LakeRows(schema, self.draft, [file]), selective)
-            if not any(batch.num_rows for batch in candidates.batches([*selective] or names[:1])):
-                continue
-            checksum, folder = Checksum(), self._staging.load.work / "spill"
-
-            def survivors(file: DataFile = file) -> Iterator[pa.RecordBatch]:
-                nonlocal checksum
-                for batch in self.draft.read(file, schema.names):
-                    written = batch.select(names)
-                    hashes = row_hashes(written)  # no lake type hashes unlike its storage
-                    checksum += Checksum.of(hashes)
-                    yield batch.filter(remover.survivors(hashes))
-
-            with closing(Spool(schema, folder, survivors())) as rest:
-                if remover.pending < pending:
-                    self._drop([file])
-                    self.add(rest.batches(schema.names))
-                    self.dropped = self.dropped and self.dropped + checksum
-        return int(rows.num_rows - remover.pending)
+        schema, spill = self.draft.schema, self._staging.load.work / "spill"
+        bounded_columns = [name for name in rows.column_names if has_bounds(schema[name].type)]
+        files = self.kept().filter_by_keys(values_of(rows, schema, bounded_columns)).files
+        removal = Removal(self.draft, self._table.name, rows, spill)
+        for done in removal.rewrite(files):
+            if done.file not in self.added or done.file in self.copies:
+                self.dropped = self.dropped and self.dropped + done.dropped
+                self.copies.update(done.copies)
+            self._drop([done.file])
+            self.added += done.rest
+        return int(rows.num_rows - removal.pending)
 
     def upsert(self, new: Dataset) -> None:
         key, old, workers = self._table.key, self.kept(), self._staging.load.workers
@@ -398,7 +380,7 @@ class _NextVersion:
         if is_first_change and self.base and self.base.has_change_feed:
             tables = {"old": old, "new": new}
             kept, changed = (
-                _write(self.draft, self._table.name, self._staging.compute(plan, tables))
+                write_files(self.draft, self._table.name, self._staging.compute(plan, tables))
                 for plan in split_by_key(scan("old", old.schema), scan("new", new.schema), key)
             )
             self._split, self.added = (kept, changed), list(kept)
@@ -421,24 +403,3 @@ class _NextVersion:
         gone, self._split = set(files), None  # which no longer has all rows of `removed`
         self.removed += [file for file in files if file not in self.added]
         self.added = [file for file in self.added if file not in gone]
-
-
-def _write(writer: Writer, table: TableName, batches: Iterable[pa.RecordBatch]) -> list[DataFile]:
-    padded = (_padded(table, writer.schema, batch) for batch in batches)
-    groups = grouped(padded, FILE_ROWS, _FILE_BYTES)
-    return [file for group in groups for file in writer.write(table_of(group, writer.schema))]
-
-
-def _write_part(writer: Writer, table: TableName, part: Dataset) -> list[DataFile]:
-    return _write(writer, table, part.batches(part.schema.names))
-
-
-def _padded(table: TableName, schema: Schema, batch: pa.RecordBatch) -> pa.RecordBatch:
-    columns = []
-    for field in schema:
-        written = field.name in batch.schema.names
-        column = batch[field.name] if written else pa.nulls(len(batch), arrow_type(field.type))
-        if column.null_count and not field.nullable:
-            raise RefusedError(f"`{table}` refuses a NULL in `{field.name}`")
-        columns.append(column)
-    return pa.record_batch(columns, names=list(schema.names))

@@ -17,7 +17,7 @@ from sureflow.engines.protocol import Dataset
 from sureflow.errors import StoreError
 from sureflow.io.formats import is_tracked, trimmed
 from sureflow.io.fs.atomic_files import file_errors, read_json, swap_in, sync, write_json
-from sureflow.io.protocol import BatchStreams, Commit, TableName, TargetRows, TargetTable
+from sureflow.io.protocol import BatchStreams, Commit, KeyFilter, TableName, TargetRows, TargetTable
 from sureflow.io.rows.workers import parts_of
 from sureflow.io.stores.parquet.partitions import partition_row
 from sureflow.io.stores.parquet.reader import ParquetSnapshot, parquet_errors
@@ -47,6 +47,11 @@ class StoredFiles(TargetRows):
             (conform(batch, self.schema, "the table", dictionaries=True) for batch in group)
             for group in self.files.groups(names)
         ]
+
+    def filter_by_keys(self, wanted: KeyFilter) -> Dataset:
+        if not isinstance(self.files, ParquetSnapshot):
+            return self
+        return StoredFiles(self.schema, self.files.only(set(self.files.holding(wanted))))
 
     def parts(self) -> list[Dataset]:
         return [StoredFiles(self.schema, part) for part in parts_of(self.files)]

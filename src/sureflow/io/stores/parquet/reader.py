@@ -18,7 +18,7 @@ from sureflow.engines.protocol import BATCH_ROWS, Dataset, ParquetFiles
 from sureflow.errors import SchemaError, StoreError
 from sureflow.io.files.input_files import matches_nothing
 from sureflow.io.fs.atomic_files import file_digest
-from sureflow.io.protocol import Json, Reader, Rows, SourceFile, SourceSnapshot, Split
+from sureflow.io.protocol import Json, KeyFilter, Reader, Rows, SourceFile, SourceSnapshot, Split
 from sureflow.io.rows.workers import PART_ROWS
 from sureflow.io.snapshots.statistics import Extent, rules_of_extents
 from sureflow.io.stores.parquet.partitions import folder_note, partition_row
@@ -149,6 +149,26 @@ class ParquetSnapshot(SourceSnapshot, Rows):
             split = {"start": start, "stop": (start := start + sum(file.group_sizes))}
             found.append(SourceFile(label, split, partial(_content_digest, file)))
         return found
+
+    def holding(self, wanted: KeyFilter) -> list[Path]:
+        """Return the files whose statistics allow a wanted row."""
+        from sureflow.io.rows.pruning import FilePruner  # `check` needs none of it
+
+        pruner, found = FilePruner(wanted), []
+        for file in self._files:
+            with parquet_errors(file.path), pq.ParquetFile(file.path) as opened:
+                if file.legacy or pruner.row_groups(opened):
+                    found.append(file.path)
+        return found
+
+    def only(self, paths: Collection[Path]) -> "ParquetSnapshot":
+        """Return some of the files, with the column types that all of them have in common."""
+        part = copy.copy(self)
+        part._files = [file for file in self._files if file.path in paths]
+        return part
+
+    def smaller_than(self, rows: int) -> list[Path]:
+        return [file.path for file in self._files if sum(file.group_sizes) < rows]
 
     def with_unread_partitions(self) -> list[Path]:
         """Return the files in another program's `column=value` folders, which lack that column."""

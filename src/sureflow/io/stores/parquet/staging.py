@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +28,7 @@ from sureflow.io.protocol import (
     TargetRows,
     TargetTable,
 )
-from sureflow.io.rows.changes import Mask, RowRemover, identities, table_of
+from sureflow.io.rows.changes import Mask, RowRemover, few_keys, identities, table_of
 from sureflow.io.rows.merging import merged
 from sureflow.io.rows.partitioning import check_partition_columns, split_by
 from sureflow.io.rows.spool import grouped
@@ -42,6 +43,8 @@ from sureflow.plan.types import STRING, Schema
 
 _ROW_GROUP_ROWS = 131_072
 _ROW_GROUP_BYTES = 64 << 20
+_FILE_ROWS = 4 * _ROW_GROUP_ROWS
+"""An upsert rewrites whole files, so they are kept small."""
 # A column with many values gives its dictionary up early, which is quicker and no larger.
 _ENCODING = {"store_decimal_as_integer": True, "dictionary_pagesize_limit": 64 << 10}
 _PARTITIONED_ROWS = 4_000_000
@@ -148,13 +151,18 @@ class _NextFolders(PublishTransaction):
         by = load.partition_by if table == load.tables[0] else ()
         check_partition_columns(str(table.name), table.schema, by)
         fits = old and _same_columns(old.schema, table.schema)
-        if old and (
-            mode == "upsert" or replayed or not fits or old.partitionings != {frozenset(by)}
-        ):
-            self._rewrite(table, old.dataset, first, by, upsert=mode == "upsert")
+        is_alike = fits and old and old.partitionings == {frozenset(by)}
+        upserts = mode == "upsert"
+        if old and (replayed or not is_alike or (upserts and load.workers)):
+            self._rewrite(table, old.dataset, first, by, upsert=upserts)
             return
+        merging = self._files_to_merge(table, old) if old and upserts else set()
         for path, rest in old_files.items():
-            _link(rest, folder / path.relative_to(self._layout.folder(table.name)))
+            if rest not in merging:
+                _link(rest, folder / path.relative_to(self._layout.folder(table.name)))
+        if old and merging:
+            self._rewrite(table, old.only(merging).dataset, first, by, upsert=True)
+            return
         if restaged := self._restaged.get(table.name):
             _write_files(first, table.schema, restaged.batches(table.schema.names), by)
             return
@@ -169,6 +177,12 @@ class _NextFolders(PublishTransaction):
             _link(path, folder / f"part-{load.id}-{number:05}.parquet")
         if not staged:
             write_parquet(first, table.schema, ())
+
+    def _files_to_merge(self, table: TargetTable, old: ParquetSnapshot) -> set[Path]:
+        """The files that may have a written key, and the small ones, which would pile up."""
+        new = self._restaged.get(table.name) or self._staging.rows(table)
+        wanted = few_keys(new, table.schema, table.key)
+        return {*old.holding(wanted), *old.smaller_than(_ROW_GROUP_ROWS)}
 
     def _rewrite(
         self, table: TargetTable, old: Dataset, path: Path, by: Sequence[str], *, upsert: bool
@@ -220,8 +234,20 @@ def _write_files(
 ) -> None:
     if by:
         _write_partitions(first, schema, batches, by)
-    else:
-        write_parquet(first, schema, batches)
+        return
+    rows, path = 0, None
+
+    def file_number(batch: pa.RecordBatch) -> int:
+        nonlocal rows
+        number, rows = rows // _FILE_ROWS, rows + batch.num_rows
+        return number
+
+    for number, group in groupby(batches, file_number):
+        path = first.with_stem(f"{first.stem}-{number:05}") if number else first
+        write_parquet(path, schema, group)
+        sync(path)
+    if path is None:
+        write_parquet(first, schema, ())
         sync(first)
 
 

@@ -1,0 +1,66 @@
+"""A small change rewrites and reads few files, and every check still sees a fault."""
+
+import pyarrow as pa
+import pytest
+
+from sureflow import errors
+from sureflow.io.stores.delta.files import Folder
+from sureflow.io.stores.lake import rewriting
+from tests.support.lakes import bag, ints, query
+from tests.support.stores import project
+
+UPSERT = "flows: {t: {from: a.csv, to: w.t, mode: upsert, key: k}}"
+
+
+def copy(lake):
+    return query("SELECT * FROM a", a=lake.source("a")).write(lake.sink("out")).refresh()
+
+
+def test_one_of_equal_rows_goes_from_many_files(lake, monkeypatch):
+    monkeypatch.setattr(rewriting, "_SURE_HIT", 0)
+    rows = pa.table({"k": [1, 1, 2], "v": [1, 1, 2], "x": [0.5, 0.5, float("nan")]})
+    lake.create("a", rows)
+    copy(lake)
+    for _ in range(3):
+        lake.append("a", rows)
+        copy(lake)
+    lake.overwrite("a", pa.concat_tables([rows.slice(1)] * 3))
+    assert copy(lake)["out"].how == "changed"
+    assert bag(lake.read("out").select(["k", "v"])) == {(1, 1): 3, (2, 2): 3}
+
+
+def test_a_row_that_changes_while_its_file_is_rewritten_stops_the_commit(delta, monkeypatch):
+    delta.create("a", ints("k v", (1, 1), (2, 2)))
+    copy(delta)
+    delta.delete("a", "k = 1")
+    real = Folder.write
+    monkeypatch.setattr(
+        Folder, "write", lambda own, _, *rest: real(own, ints("k v", (2, 9)), *rest)
+    )
+    with pytest.raises(errors.AuditError, match="not what was written"):
+        copy(delta)
+    assert bag(delta.read("out")) == {(1, 1): 1, (2, 2): 1}
+
+
+def test_an_upsert_reads_only_the_files_that_may_have_its_keys(delta, tmp_path, monkeypatch):
+    folder = project(tmp_path, UPSERT, w=delta.url)
+    folder.csv("a", "k,v / 1,1 / 2,2").run()
+    (first,), read, real = delta.table("t").get_add_actions()["path"].to_pylist(), [], Folder.read
+    monkeypatch.setattr(Folder, "read", lambda *args: read.append(args[1].id) or real(*args))
+    folder.csv("a", "k,v / 7,7").run()
+    assert read and first not in read
+    folder.run("--audit")
+    assert first in read
+
+
+def test_an_upsert_checks_every_key_after_another_writer(lake, tmp_path):
+    folder = project(tmp_path, UPSERT, w=lake.url)
+    folder.csv("a", "k,v / 1,1 / 2,2").run()
+    lake.append("t", lake.read("t").slice(0, 1))
+    assert folder.csv("a", "k,v / 7,7").run(expect=7).rule("unique(k)")["status"] == "broken"
+
+
+def test_an_upsert_checks_every_value_of_a_new_key(lake, tmp_path):
+    project(tmp_path, UPSERT, w=lake.url).csv("a", "k,v / 1,1 / 2,1").run()
+    folder = project(tmp_path, UPSERT.replace("key: k", "key: v"), w=lake.url)
+    assert folder.csv("a", "k,v / 7,7").run(expect=7).rule("unique(v)")["status"] == "broken"
