@@ -26,8 +26,13 @@ FILE_STORES = {
 }
 ACCOUNTS = "SELECT i AS id, i * 7 % {0} AS cents, 'name ' || i AS name FROM range({1}, {2}) t(i)"
 UPSERT = "flows: {f: {from: in.parquet, to: w.accounts, mode: upsert, key: id}}"
-YOUNG, OLD = 10, 1000
-FEED = {"delta.enableChangeDataFeed": "true"}
+LAKES = {
+    "Delta, maintained": (1000, {"compact_every": 20, "checkpoint_interval": 20}),
+    "Iceberg, maintained": (1000, {"compact_every": 20, "keep_snapshots": 20}),
+    "Delta": (200, {}),
+    "Iceberg": (200, {}),
+}
+SOURCE = {"delta.enableChangeDataFeed": "true", "delta.checkpointInterval": "20"}
 STEPS = {
     "compute and filter": "SELECT id, greatest(cents - 1, 0) AS cents FROM t{1} WHERE id <> {0}",
     "join": "SELECT a.id, a.cents, d.name FROM t{1} a LEFT JOIN d ON a.id = d.id",
@@ -57,19 +62,17 @@ def _change_one_row(place, row, turns):
     duckdb.sql(f"COPY ({ACCOUNTS.format(next(turns), row, row + 1)}) TO '{place}/in.parquet'")
 
 
-def aging(folder, kinds=("Delta", "Iceberg")):
+def aging(folder):
     """Each refresh adds 100 rows. A turn is a new process, which first refreshes another table."""
-    for kind in kinds:
-        tables = {age: folder / kind / str(age) for age in (OLD, YOUNG, 1)}
-        for age, table in tables.items():
-            for _ in range(age - 1):
+    call = "from benchmarks.growth import time_refresh; time_refresh({!r}, {!r}, {!r})".format
+    for kind, (age, _) in LAKES.items():
+        old, young, warm_up = (folder / kind / name for name in ("old", "young", "warm-up"))
+        for table, refreshes in ((old, age), (young, 10), (warm_up, 2)):
+            for _ in range(refreshes - 1):
                 refresh(kind, table)
-        call = "from benchmarks.growth import time_refresh; time_refresh({!r}, {!r}, {!r})".format
-        old, young = (
-            Side([sys.executable, "-c", call(kind, str(tables[1]), str(table))], in_process=True)
-            for table in (tables[OLD], tables[YOUNG])
-        )
-        yield Pair(f"The 1,000th small refresh, {kind}", "the 10th", 1.5, old, young)
+        calls = (call(kind, str(warm_up), str(table)) for table in (old, young))
+        sides = (Side([sys.executable, "-c", each], in_process=True) for each in calls)
+        yield Pair(f"The {age:,}th small refresh, {kind}", "the 10th", 1.5, *sides)
 
 
 def refresh(kind, folder):
@@ -85,15 +88,18 @@ def refresh(kind, folder):
         return sf.sql("SELECT id, cents FROM events WHERE cents > 0", events=events)
 
     folder.mkdir(parents=True, exist_ok=True)
-    source = folder / "events"
+    source, options = folder / "events", LAKES[kind][1]
     number = DeltaTable(source).version() + 1 if source.exists() else 0
     rows = pa.table({"id": range(100 * number, 100 * number + 100), "cents": range(100)})
-    write_deltalake(source, rows, mode="append", configuration=None if number else FEED)
+    write_deltalake(source, rows, mode="append", configuration=None if number else SOURCE)
     if number % 20 == 19:
         DeltaTable(source).optimize.compact()
-    catalog = SqlCatalog("c", uri=f"sqlite:///{folder}/c.db", warehouse=f"file://{folder}")
+    if kind.startswith("Delta"):
+        sink = DeltaSink(folder / "result", **options)
+    else:
+        catalog = SqlCatalog("c", uri=f"sqlite:///{folder}/c.db", warehouse=f"file://{folder}")
+        sink = IcebergSink(catalog, "n.result", **options)
     started = time.perf_counter()
-    sink = DeltaSink(folder / "result") if kind == "Delta" else IcebergSink(catalog, "n.result")
     done = result(DeltaSource(source)).write(sink).refresh()
     assert done.writes[0].verified and (done["result"].how == "changed" or not number)
     return time.perf_counter() - started

@@ -4,9 +4,10 @@ import pyarrow as pa
 import pytest
 
 from sureflow import errors
+from sureflow.io import IcebergSink
 from sureflow.io.stores.delta.files import Folder
 from sureflow.io.stores.lake import rewriting
-from tests.support.lakes import bag, ints, query
+from tests.support.lakes import Iceberg, bag, ints, query
 from tests.support.stores import project
 
 UPSERT = "flows: {t: {from: a.csv, to: w.t, mode: upsert, key: k}}"
@@ -64,3 +65,26 @@ def test_an_upsert_checks_every_value_of_a_new_key(lake, tmp_path):
     project(tmp_path, UPSERT, w=lake.url).csv("a", "k,v / 1,1 / 2,1").run()
     folder = project(tmp_path, UPSERT.replace("key: k", "key: v"), w=lake.url)
     assert folder.csv("a", "k,v / 7,7").run(expect=7).rule("unique(v)")["status"] == "broken"
+
+
+def test_a_maintained_iceberg_table_stays_small(tmp_path):
+    lake = Iceberg(tmp_path)
+    lake.create("a", ints("k", (0,)))
+    sink = IcebergSink(lake.catalog, "default.out", compact_every=2, keep_snapshots=2)
+    for k in range(1, 7):
+        lake.append("a", ints("k", (k,)))
+        done = query("SELECT * FROM a", a=lake.source("a")).write(sink).refresh()
+        assert done["out"].how == ("changed" if k > 1 else "recomputed")
+    assert (len(lake.files("out")), len(lake.table("out").snapshots())) == (1, 2)
+    assert bag(lake.read("out")) == bag(lake.read("a"))
+    assert sink.contract() is not None
+
+
+def test_a_compaction_that_changes_a_row_is_not_committed(tmp_path, monkeypatch):
+    lake = Iceberg(tmp_path)
+    lake.create("a", ints("k", (1,)))
+    lake.append("a", ints("k", (2,)))
+    monkeypatch.setattr(rewriting, "table_of", lambda batches, schema: ints("k", (1,), (3,)))
+    with pytest.raises(errors.AuditError, match="not what was written"):
+        lake.sink("a").maintain()
+    assert bag(lake.read("a")) == {(1,): 1, (2,): 1}

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from abc import abstractmethod
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
@@ -90,7 +91,10 @@ class IcebergSource(_LakeSource):
 
 
 class _LakeSink(TableSink):
-    def __init__(self, lake: LakeTable, url: str, partition_by: Sequence[str]) -> None:
+    def __init__(
+        self, lake: LakeTable, url: str, partition_by: Sequence[str], compact_every: int | None
+    ) -> None:
+        self._compact_every = _checked_count("compact_every", compact_every)
         self._lake, self._sink_url, self._partition_by = lake, url, column_names(partition_by)
         self._sink_table = TableName(lake.location.rpartition("/")[2])
 
@@ -100,6 +104,22 @@ class _LakeSink(TableSink):
 
     def source(self) -> VersionedSource:
         return _LakeSource(self._lake, self._sink_table.name.rpartition(".")[2], None)
+
+    @abstractmethod
+    def maintain(self) -> None: ...
+
+    def _after_write(self) -> None:
+        head = self._lake.open() if self._compact_every else None
+        entry = next(head.entries(), None) if head else None
+        if entry and entry["writes"] % self._compact_every == 0:
+            try:
+                self.maintain()
+            except ConcurrentWriteError:
+                return  # the next maintenance will catch up
+            except StoreError as error:
+                warnings.warn(
+                    f"the rows are written, but maintenance failed: {error}", stacklevel=5
+                )
 
     def _is_table_of(self, source: object) -> bool:
         if not isinstance(source, _LakeSource) or source._lake.location != self._lake.location:
@@ -128,10 +148,7 @@ class DeltaSink(_LakeSink):
         compact_every: int | None = None,
         vacuum_retention: timedelta | None = None,
     ) -> None:
-        counts = {"checkpoint_interval": checkpoint_interval, "compact_every": compact_every}
-        for name, count in counts.items():
-            if count is not None and not (isinstance(count, int) and count > 0):
-                raise UsageError(f"{name} can't be {count!r}", next_step="give 1 or more")
+        _checked_count("checkpoint_interval", checkpoint_interval)
         spans = {"log_retention": log_retention, "vacuum_retention": vacuum_retention}
         for name, span in spans.items():
             if span is not None and not (isinstance(span, timedelta) and span >= timedelta(0)):
@@ -143,32 +160,40 @@ class DeltaSink(_LakeSink):
             seconds = int(log_retention.total_seconds())
             properties["delta.logRetentionDuration"] = f"interval {seconds} seconds"
         lake = _delta(uri, storage_options, properties)
-        super().__init__(lake, f"delta:{lake.location}", partition_by)
-        self._compact_every, self._vacuum_retention = compact_every, vacuum_retention
+        super().__init__(lake, f"delta:{lake.location}", partition_by, compact_every)
+        self._vacuum_retention = vacuum_retention
 
     def maintain(self) -> None:
         """Compact the small files. With `vacuum_retention`, then delete those past it."""
         store_package("delta").maintain(self._lake, self._vacuum_retention)
 
-    def _after_write(self) -> None:
-        head = self._lake.open() if self._compact_every else None
-        entry = next(head.entries(), None) if head else None
-        if entry and entry["writes"] % self._compact_every == 0:
-            try:
-                self.maintain()
-            except ConcurrentWriteError:
-                return  # the next maintenance will catch up
-            except StoreError as error:
-                warnings.warn(
-                    f"the rows are written, but maintenance failed: {error}", stacklevel=5
-                )
-
 
 class IcebergSink(_LakeSink):
     """An Iceberg table as a sink. `table` is `namespace.name`; both are created if missing."""
 
-    def __init__(self, catalog: Any, table: str, *, partition_by: Sequence[str] = ()) -> None:
-        super().__init__(_iceberg(catalog, table), f"iceberg:{id(catalog)}/{table}", partition_by)
+    def __init__(
+        self,
+        catalog: Any,
+        table: str,
+        *,
+        partition_by: Sequence[str] = (),
+        compact_every: int | None = None,
+        keep_snapshots: int | None = None,
+    ) -> None:
+        url = f"iceberg:{id(catalog)}/{table}"
+        super().__init__(_iceberg(catalog, table), url, partition_by, compact_every)
+        # The last write must outlast the compaction after it.
+        self._keep_snapshots = _checked_count("keep_snapshots", keep_snapshots, least=2)
+
+    def maintain(self) -> None:
+        """Compact the small files. With `keep_snapshots`, then expire all older snapshots."""
+        store_package("iceberg").maintain(self._lake, self._keep_snapshots)
+
+
+def _checked_count(name: str, count: int | None, least: int = 1) -> int | None:
+    if count is not None and not (isinstance(count, int) and count >= least):
+        raise UsageError(f"{name} can't be {count!r}", next_step=f"give {least} or more")
+    return count
 
 
 def _delta(

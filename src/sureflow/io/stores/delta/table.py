@@ -25,13 +25,19 @@ from sureflow.io.registry import Connection
 from sureflow.io.rows.partitioning import check_partition_columns
 from sureflow.io.stores.delta.files import Folder
 from sureflow.io.stores.delta.version import (
-    REARRANGED,
     DeltaFiles,
     DeltaVersion,
     copy_path,
     delta_errors,
 )
-from sureflow.io.stores.lake.format import ENTRY, DataFile, Version, commit_conflict, for_log
+from sureflow.io.stores.lake.format import (
+    ENTRY,
+    REARRANGED,
+    DataFile,
+    Version,
+    commit_conflict,
+    for_log,
+)
 from sureflow.io.stores.lake.store import LakeStore
 from sureflow.plan import types as t
 from sureflow.plan.arrow import arrow_schema

@@ -23,6 +23,7 @@ from sureflow.io.rows.pruning import Bounds, FilePruner, as_bounds, has_bounds
 from sureflow.io.stores.delta.files import Folder, Place
 from sureflow.io.stores.lake.format import (
     ENTRY,
+    REARRANGED,
     DataFile,
     commit_conflict,
     has_size,
@@ -34,8 +35,6 @@ from sureflow.plan.arrow import conform, plan_schema
 from sureflow.plan.types import Schema
 from sureflow.redaction import redact
 
-REARRANGED = "sureflow.rearranged"
-"""Marks a commit of ours that only moves rows to other files."""
 _CONSTRAINT = "delta.constraints."
 _MILLISECOND = 1000
 _MOST_COMMITS_READ = 10

@@ -20,7 +20,7 @@ from sureflow.io.protocol import Json, TableName
 from sureflow.io.registry import Connection
 from sureflow.io.rows.partitioning import check_partition_columns
 from sureflow.io.stores.iceberg.version import IcebergFiles, IcebergVersion, iceberg_errors
-from sureflow.io.stores.lake.format import CONTRACT, ENTRY, DataFile, Version, for_log
+from sureflow.io.stores.lake.format import CONTRACT, ENTRY, REARRANGED, DataFile, Version, for_log
 from sureflow.io.stores.lake.store import LakeStore
 from sureflow.plan import types as t
 from sureflow.plan.arrow import arrow_schema
@@ -110,7 +110,7 @@ class IcebergLocation:
                         code="SF582",
                         next_step="write to a table that sureflow creates",
                     )
-                transaction = base.table.transaction()
+                transaction = _without_history(base.table).transaction()
                 if schema != base.schema:
                     _reshape(transaction, base.schema, schema)
             _check_path(transaction.table_metadata.location, r"[#?]")
@@ -127,11 +127,23 @@ class _PendingCommit(IcebergFiles):
     def commit(
         self, added: Sequence[DataFile], removed: Sequence[DataFile], entry: Json | None
     ) -> IcebergVersion:
+        summary = {ENTRY: json.dumps(for_log(entry))} if entry else {}
+        return self._commit(added, removed, entry, summary)
+
+    def rearrange(self, added: Sequence[DataFile], removed: Sequence[DataFile]) -> None:
+        self._base = base = self._commit(added, removed, None, {REARRANGED: "true"})
+        self._transaction = _without_history(base.table).transaction()
+
+    def _commit(
+        self,
+        added: Sequence[DataFile],
+        removed: Sequence[DataFile],
+        entry: Json | None,
+        summary: Mapping[str, str],
+    ) -> IcebergVersion:
         transaction, base = self._transaction, self._base
         with iceberg_errors("commit to", self.location):
-            update = transaction.update_snapshot(
-                {ENTRY: json.dumps(for_log(entry))} if entry else {}
-            )
+            update = transaction.update_snapshot(summary)
             with update.overwrite() if removed else update.merge_append() as snapshot:
                 for file in removed:
                     snapshot.delete_data_file(file.native.file)
@@ -146,9 +158,6 @@ class _PendingCommit(IcebergFiles):
                 if (table := self._landed(snapshot.snapshot_id, error)) is None:
                     raise
             return IcebergVersion(table, table.snapshot_by_id(snapshot.snapshot_id), self.location)
-
-    def rearrange(self, added: Sequence[DataFile], removed: Sequence[DataFile]) -> None:
-        raise NotImplementedError("Iceberg has no change feed")
 
     def _create(self) -> Any:
         self._transaction.commit_transaction()
@@ -188,6 +197,14 @@ class _PendingCommit(IcebergFiles):
                 next_step="run `sureflow resume`, which finds out; a new run might load it twice",
             ) from None
         return table if table.snapshot_by_id(snapshot_id) else None
+
+
+def _without_history(table: Table) -> Table:
+    """A transaction copies its table's metadata many times, and the catalog gets only updates."""
+    heads = {ref.snapshot_id for ref in table.metadata.refs.values()}
+    snapshots = [each for each in table.metadata.snapshots if each.snapshot_id in heads]
+    metadata = table.metadata.model_copy(update={"snapshots": snapshots, "snapshot_log": []})
+    return Table(table.name(), metadata, table.metadata_location, table.io, table.catalog)
 
 
 def _check_path(path: str, misread: str) -> None:

@@ -22,6 +22,7 @@ from sureflow.io.rows.pruning import Bounds, FilePruner, has_bounds
 from sureflow.io.stores.lake.format import (
     CONTRACT,
     ENTRY,
+    REARRANGED,
     DataFile,
     commit_conflict,
     has_size,
@@ -152,7 +153,8 @@ class IcebergVersion(IcebergFiles):
         for snapshot in ancestors_of(self.snapshot, self.metadata):
             if snapshot.sequence_number == number:
                 return number > 0 and snapshot.schema_id == self.native_schema.schema_id
-            if not snapshot.summary or snapshot.summary.operation != Operation.REPLACE:
+            summary = snapshot.summary
+            if not (summary and (summary.operation == Operation.REPLACE or summary[REARRANGED])):
                 break
         return False
 

@@ -21,6 +21,8 @@ ENTRY = "sureflow"
 """The key of our record among a commit's own metadata."""
 CONTRACT = "sureflow.contract"
 """The key of a copy of the contract, for people and other tools."""
+REARRANGED = "sureflow.rearranged"
+"""Marks a commit of ours that only moves rows to other files."""
 ENTRY_FORMAT = "sureflow-lake/1"
 FILE_ROWS = 262_144
 """Deleting a row rewrites its file, so files are kept small."""
@@ -101,7 +103,7 @@ class PendingCommit(Writer, Protocol):
         """Raises `ConcurrentWriteError` unless the table is still at the draft's base."""
 
     def rearrange(self, added: Sequence[DataFile], removed: Sequence[DataFile]) -> None:
-        """With a change feed: commit other files for the same rows, and go on from there."""
+        """Commit other files for the same rows, and go on from there."""
 
 
 class LakeTable(Protocol):
