@@ -56,7 +56,8 @@ def pairs(folder):
 def _validate(folder, *options):
     from sureflow import load_project
 
-    for module in ("sureflow.engines.duckdb", "sureflow.io.stores.delta", "jinja2", "z3"):
+    late = "engines.duckdb.engine io.stores.delta run.runner prover.answering report.files"
+    for module in (*(f"sureflow.{name}" for name in late.split()), "jinja2", "z3"):
         importlib.import_module(module)
     started = time.perf_counter()
     report = load_project(folder).validate(audit="audit" in options)

@@ -33,7 +33,7 @@ INTERNAL = {"default_code", "from_diagnostic", "excerpt", "marked", "record"}
 OF_BUILT_IN_STORES = """attempts audit can_seek change_feed changes_since checksum_delta content_id
     executor_io file_name guarantees metadata_facts needs_full_write next_version options_digest
     parts paths publishes_files recompute reported_mode reports_checksum_delta row_checks seek
-    selecting workers write_file"""
+    read_encoded selecting workers write_file"""
 """Members of the classes of `sureflow.io.stores` that serve lakes, clusters and the Python API."""
 CHOICES = {"--format": Format, "--assume": Assume, "--show": Show}
 PROJECT = """

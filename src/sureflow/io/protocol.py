@@ -358,6 +358,12 @@ class SourceSnapshot(ABC):
         assert self.dataset is not None, "a snapshot with no dataset must override `read`"
         return self.dataset.batches(columns)
 
+    def read_encoded(
+        self, split: Split | None, columns: Sequence[str]
+    ) -> Iterator[pa.RecordBatch | BadRecord]:
+        """Like `read`, but text may come as a dictionary array, which is quicker to hash."""
+        return self.read(split, columns)
+
     def places(
         self, split: Split | None, positions: Sequence[int], records: Sequence[Json]
     ) -> list[str]:

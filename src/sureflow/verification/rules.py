@@ -5,8 +5,8 @@ from dataclasses import replace
 from datetime import UTC, date, datetime, time
 from typing import assert_never
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sureflow.plan.display import json_value, show_json_value
 from sureflow.plan.expressions import Column, Expr, Measure, SortKey, Try
@@ -151,11 +151,12 @@ def _ascends(data: QuerySession, rows: Plan, names: Sequence[str]) -> bool:
 def _strictly_rising(keys: pa.RecordBatch) -> bool:
     if any(column.null_count for column in keys.columns):
         return False
-    rises = np.zeros(keys.num_rows - 1, dtype=bool)
-    for column in reversed(keys.columns):
-        values = column.to_numpy(zero_copy_only=False)
-        rises = (values[1:] > values[:-1]) | (rises & (values[1:] == values[:-1]))
-    return bool(rises.all())
+    # Not in numpy, since Arrow imports pandas to convert an array.
+    pairs = [(column[1:], column[:-1]) for column in reversed(keys.columns)]
+    rises = pc.greater(*pairs[0])
+    for pair in pairs[1:]:
+        rises = pc.or_(pc.greater(*pair), pc.and_(rises, pc.equal(*pair)))
+    return not rises.false_count
 
 
 def _repeats(data: QuerySession, rows: Plan, rule: Unique) -> Finding:

@@ -29,8 +29,16 @@ class WriteRecorder:
                 raise RefusedError(f"`{self._table.name}` refuses a NULL in `{field.name}`")
         hashed, checksum = with_hash(batch)
         self.checksum += checksum
+        hashed = _decoded(hashed)
         self._log_hashes(hashed.select(self._logged))
-        return batch
+        return hashed.select(range(len(schema)))
+
+
+def _decoded(batch: pa.RecordBatch) -> pa.RecordBatch:
+    for index, column in enumerate(batch.columns):
+        if isinstance(column, pa.DictionaryArray):
+            batch = batch.set_column(index, batch.schema.names[index], column.dictionary_decode())
+    return batch
 
 
 @contextmanager

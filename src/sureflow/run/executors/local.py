@@ -103,7 +103,7 @@ class _Partition:
         with file_errors("build a partition"), closing(self._isolator):
             plain = not (self._isolate_errors or job.source_totals or job.steps)
             if plain and len(job.mappings) == 1:
-                records, tables = None, [self._read()]
+                records, tables = None, [self._read(encoded=True)]
             else:
                 records = self._isolator.keep(self._schema, self._read())
                 tables = self._compute(records)
@@ -123,9 +123,13 @@ class _Partition:
                 write.commit(self._dead_letters(), record.to_json())
         return record
 
-    def _read(self) -> Iterator[pa.RecordBatch]:
+    def _read(self, *, encoded: bool = False) -> Iterator[pa.RecordBatch]:
         job = self._job
-        for item in job.records.read(self._split, self._schema.names):
+        source = job.records
+        read = (
+            source.read_encoded if encoded and isinstance(source, SourceSnapshot) else source.read
+        )
+        for item in read(self._split, self._schema.names):
             if job.cancelled.is_set():
                 raise Cancelled
             if isinstance(item, BadRecord):

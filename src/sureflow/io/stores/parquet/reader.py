@@ -240,6 +240,14 @@ class ParquetSnapshot(SourceSnapshot, Rows):
         ]
 
     def read(self, split: Split | None, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        return self._read(split, columns, dictionaries=False)
+
+    def read_encoded(self, split: Split | None, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        return self._read(split, columns, dictionaries=True)
+
+    def _read(
+        self, split: Split | None, columns: Sequence[str], *, dictionaries: bool
+    ) -> Iterator[pa.RecordBatch]:
         start, stop = (split["start"], split["stop"]) if split else (0, self.count())
         wanted, position = self.schema.select(columns), 0
         for file in self._files:
@@ -248,7 +256,7 @@ class ParquetSnapshot(SourceSnapshot, Rows):
                     for batch in _read_group(
                         file, group, columns, start - position, stop - position
                     ):
-                        yield conform(batch, wanted, self._name)
+                        yield conform(batch, wanted, self._name, dictionaries=dictionaries)
                 position += size
 
     def places(
