@@ -75,7 +75,7 @@ def page_html(
             problems=sections.pop("Problems", []),
             sections=sections,
             drawing=pipeline.draw(steps),
-            box=(pipeline.WIDTH, pipeline.HEIGHT),
+            box_height=pipeline.HEIGHT,
             records=list(_record_bars(report)) if report else [],
             timings=list(_timing_bars(report)) if report else [],
         )

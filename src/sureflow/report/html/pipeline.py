@@ -11,9 +11,10 @@ from sureflow.report.model import RunReport
 
 Tone: TypeAlias = Literal["good", "bad", "open", "idle"]
 
-WIDTH, HEIGHT = 190, 44
+HEIGHT = 44
+_LEAST_WIDTH, _LETTER_WIDTH, _PADDING = 190, 8, 20
 _GAP_X, _GAP_Y, _MARGIN = 60, 12, 4
-_LONGEST_LABEL = 24
+_LONGEST_LABEL = 48
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +31,7 @@ class Box:
     step: Step
     x: int
     y: int
+    width: int
 
     @property
     def label(self) -> str:
@@ -66,20 +68,19 @@ def draw(steps: Sequence[Step]) -> Drawing:
         depth[step.name] = 1 + max((depth[name] for name in step.reads), default=-1)
         columns.setdefault(depth[step.name], []).append(step)
     rows: dict[str, int] = {}
+    boxes: dict[str, Box] = {}
+    x = _MARGIN
     for _, column in sorted(columns.items()):
         rows |= _rows(column, rows)
-    boxes = {
-        step.name: Box(
-            step,
-            _MARGIN + depth[step.name] * (WIDTH + _GAP_X),
-            _MARGIN + rows[step.name] * (HEIGHT + _GAP_Y),
-        )
-        for step in steps
-    }
+        letters = min(max(len(step.name) for step in column), _LONGEST_LABEL)
+        width = max(_LEAST_WIDTH, letters * _LETTER_WIDTH + _PADDING)
+        for step in column:
+            boxes[step.name] = Box(step, x, _MARGIN + rows[step.name] * (HEIGHT + _GAP_Y), width)
+        x += width + _GAP_X
     return Drawing(
-        list(boxes.values()),
+        [boxes[step.name] for step in steps],
         [_edge(boxes[name], boxes[step.name]) for step in steps for name in step.reads],
-        max((box.x for box in boxes.values()), default=0) + WIDTH + _MARGIN,
+        max((box.x + box.width for box in boxes.values()), default=0) + _MARGIN,
         max((box.y for box in boxes.values()), default=0) + HEIGHT + _MARGIN,
     )
 
@@ -91,7 +92,7 @@ def _rows(column: Sequence[Step], placed: Mapping[str, int]) -> dict[str, int]:
 
 
 def _edge(start: Box, end: Box) -> str:
-    x, y, to_y = start.x + WIDTH, start.y + HEIGHT // 2, end.y + HEIGHT // 2
+    x, y, to_y = start.x + start.width, start.y + HEIGHT // 2, end.y + HEIGHT // 2
     return f"M{x} {y}C{x + _GAP_X // 2} {y} {end.x - _GAP_X // 2} {to_y} {end.x} {to_y}"
 
 
