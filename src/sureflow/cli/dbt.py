@@ -72,7 +72,8 @@ def check(
         typer.Option(
             metavar="WHAT",
             help="`hashed-keys`: different values get different hashes. `incremental`: the"
-            " older rows of an incremental model came from today's SQL. `scalar-functions`: a"
+            " older rows of an incremental model came from today's SQL, and no table was rebuilt"
+            " without those downstream. `scalar-functions`: a"
             " function that is not known gives one value for each row. Repeatable.",
         ),
     ] = None,

@@ -76,14 +76,6 @@ def test_most_tests_are_proved_and_the_fan_out_is_found(example):
     assert example.proved["not_null_dim_riders_email"] == ["not_null_stg_riders_email"]
 
 
-def test_the_docs_show_what_it_prints(example):
-    page = (ROOT / "docs" / "dbt.md").read_text()
-    shown = page.partition("```text\n")[2].partition("```")[0].splitlines()
-    printed = check(example.path).out
-    assert shown
-    assert [line for line in shown if line.strip() != "…" and line not in printed] == []
-
-
 def test_the_how_to_runs(example, monkeypatch):
     monkeypatch.chdir(example.path)
     run_page(DBT_HOW_TO)

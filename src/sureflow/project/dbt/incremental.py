@@ -12,7 +12,8 @@ from sureflow.project.dbt.test_to_rule import below_copies
 from sureflow.semantics.catalogue import FUNCTIONS
 
 INCREMENTAL = "incremental"
-"""The assumption that older rows, and a branch that the manifest lacks, are like today's batch."""
+"""The assumption that older rows, and a branch that the manifest lacks, are like today's batch, and
+that no table was rebuilt without those downstream of it."""
 
 _TAG = re.compile(r"\{%-?\s*(.*?)\s*-?%\}", re.S)
 _JINJA = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.S)
