@@ -272,3 +272,10 @@ def test_the_assertion_fails_with_the_rows_that_differ():
     assert_same(*SAME["a key needs no grouping"], tables=TABLES, requires=REQUIRES)
     with pytest.raises(AssertionError, match="input visit"):
         assert_same(*DIFFERENT["a bound moves"], tables=TABLES)
+
+
+@pytest.mark.parametrize("number", [f"1.{'0' * 40}1", "1.00000000000000000001e0", "1e-400"])
+def test_a_number_that_the_engine_reads_exactly_is_not_rounded(number):
+    queries = (f"select y from t where y >= {each}" for each in (number, float(number)))
+    with pytest.raises(sf.errors.BindError, match="too many digits"):
+        sf.compare(*queries, tables={"t": {"y": "int64"}}, dialect="postgres")

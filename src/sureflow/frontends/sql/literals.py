@@ -48,6 +48,11 @@ def literal(node: Node, cx: Context) -> Expr:
             return calls.literal(exact)
     if not math.isfinite(value := float(text)) or not (fraction or exponent):
         raise cx.source.error("SF133", "this number is too large", node, "write it like 1e40")
+    dialect = cx.dialect
+    is_double = not dialect.exponents_are_exact if exponent else dialect.fractions_are_doubles
+    if not (dialect.native or is_double) and decimal.Decimal(repr(value)) != decimal.Decimal(text):
+        message = f"{dialect.name} reads this number exactly, and it has too many digits for that"
+        raise cx.source.error("SF133", message, node, "round it to 38 digits, with no exponent")
     return calls.literal(value)
 
 
