@@ -3,7 +3,7 @@
     python -m tests.stored.make
 
 Run it once for a release that adds a stored format, and never make an older archive again.
-`make_edge_cases.py` writes a second archive, with Iceberg among others.
+`make_edge_cases.py` and `make_nightly.py` write further archives.
 """
 
 import os
@@ -70,7 +70,8 @@ def main():
         Path("server/dump.sql").write_text(dump(server, database))
         shutil.rmtree("server/.sureflow")
         shutil.rmtree("files/.sureflow/cache")
-        for note in Path("files").rglob("*.json"):  # logs and reports say where a table lay
+        notes = [*Path("files").rglob("*.json"), *Path("files").rglob("report*")]
+        for note in notes:  # logs and reports say where a table lay
             note.write_text(note.read_text().replace(str(Path.cwd()), ""))
         with tarfile.open(archive, "x:xz") as tar:
             for name in ("files", "server"):
