@@ -158,9 +158,10 @@ def test_sql_in_ibis_gives_back_its_plan(semantics):
     assert fingerprint(ours) == fingerprint(direct)
 
 
-def test_an_arrow_table_is_no_schema():
+def test_an_arrow_table_is_a_schema_and_its_column_is_none():
+    assert schema_from_ibis(EVENTS).names == tuple(EVENTS.column_names)
     with pytest.raises(UsageError, match="does not describe a table"):
-        schema_from_ibis(EVENTS)
+        schema_from_ibis(EVENTS[0])
 
 
 def test_rules_in_ibis():

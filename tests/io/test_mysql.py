@@ -160,8 +160,15 @@ def test_a_copy_to_postgres_and_back_keeps_its_schema(mysql, postgres, tmp_path)
             assert part in created
 
 
-def test_a_table_without_transactions_is_no_target(folder, mariadb_server):
-    database = mariadb_server.new_database()
+@pytest.fixture
+def database(mariadb_server):
+    """Dropped afterwards: no trigger is tried on a server with a table that has no transactions."""
+    made = mariadb_server.new_database()
+    yield made
+    made.run(f"DROP DATABASE {made.name}")
+
+
+def test_a_table_without_transactions_is_no_target(folder, database):
     database.run("CREATE TABLE t (id int) ENGINE = MyISAM")
     assert "SF567" in load(folder, database, "id / 1", expect=5).err
     assert (
@@ -195,8 +202,7 @@ def test_pages_of_rows_meet_exactly_and_long_rows_come_one_by_one(folder, mysql,
     assert folder.sql(query) == mysql.run(query)
 
 
-def test_a_key_that_the_engine_does_not_enforce_is_no_evidence(mariadb_server):
-    database = mariadb_server.new_database()
+def test_a_key_that_the_engine_does_not_enforce_is_no_evidence(database):
     database.run(
         "CREATE TABLE a (id int PRIMARY KEY) ENGINE = MyISAM; CREATE TABLE b LIKE a;"
         " CREATE TABLE both_ (id int PRIMARY KEY) ENGINE = MERGE UNION = (a, b)"
