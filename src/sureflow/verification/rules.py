@@ -5,9 +5,6 @@ from dataclasses import replace
 from datetime import UTC, date, datetime, time
 from typing import assert_never
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from sureflow.plan.display import json_value, show_json_value
 from sureflow.plan.expressions import Column, Expr, Measure, SortKey, Try
 from sureflow.plan.logic import TRUE, all_of, is_not_null, is_not_true
@@ -24,18 +21,17 @@ from sureflow.plan.rules import (
     SameRowsAs,
     Unique,
 )
-from sureflow.plan.types import INTERVAL, Date, Integer, Row, Timestamp
+from sureflow.plan.types import INTERVAL, Row
 from sureflow.redaction import MASK
 from sureflow.semantics.calls import call, literal, measure
 from sureflow.semantics.interpreter import evaluate
 from sureflow.semantics.properties import may_raise
 from sureflow.verification.diff.datasets import diff_datasets, stored_or_computed
 from sureflow.verification.expectations import show
+from sureflow.verification.keys import is_plainly_unique
 from sureflow.verification.results import Finding
 from sureflow.verification.session import QuerySession
 from sureflow.verification.totals import amounts, ordered
-
-_ORDERED = Integer | Date | Timestamp
 
 
 def check_rules(data: QuerySession, table: str, rules: Sequence[Rule]) -> list[Finding]:
@@ -83,7 +79,9 @@ def _finding(
             bad = data.examples(Filter(rows, _breaks(rule, rows)))
             return Finding(value, f"{_rows(value)} {'breaks' if value == 1 else 'break'} it", bad)
         case Unique():
-            return Finding() if _ascends(data, rows, rule.columns) else _repeats(data, rows, rule)
+            stored = data.local(rows)
+            is_unique = stored is not None and is_plainly_unique(stored, rule.columns)
+            return Finding() if is_unique else _repeats(data, rows, rule)
         case References():
             return _orphans(data, rows, rule)
         case MaxRows():
@@ -127,36 +125,6 @@ def _counted(rows: Plan, keys: Columns) -> tuple[Aggregate, Column]:
 def _groups_and_rows(data: QuerySession, groups: Plan, count: Column) -> tuple[int, int]:
     found = _aggregate(data, groups, [measure("count"), measure("sum", count)])
     return found[0], found[1] or 0
-
-
-def _ascends(data: QuerySession, rows: Plan, names: Sequence[str]) -> bool:
-    """Whether the keys are in ascending order, which shows without a hash table that none repeats.
-
-    Many tables are stored that way, and for the others this ends at the first batch.
-    """
-    stored = data.local(rows)
-    if stored is None or not all(isinstance(stored.schema[n].type, _ORDERED) for n in names):
-        return False
-    last = None
-    for batch in stored.batches(list(dict.fromkeys(names))) if names else ():
-        if not batch.num_rows:
-            continue
-        joined = batch if last is None else pa.concat_batches([last, batch.slice(0, 1)])
-        if not (_strictly_rising(batch) and (last is None or _strictly_rising(joined))):
-            return False
-        last = batch.slice(batch.num_rows - 1)
-    return bool(names)
-
-
-def _strictly_rising(keys: pa.RecordBatch) -> bool:
-    if any(column.null_count for column in keys.columns):
-        return False
-    # Not in numpy, since Arrow imports pandas to convert an array.
-    pairs = [(column[1:], column[:-1]) for column in reversed(keys.columns)]
-    rises = pc.greater(*pairs[0])
-    for pair in pairs[1:]:
-        rises = pc.or_(pc.greater(*pair), pc.and_(rises, pc.equal(*pair)))
-    return not rises.false_count
 
 
 def _repeats(data: QuerySession, rows: Plan, rule: Unique) -> Finding:
