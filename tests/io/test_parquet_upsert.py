@@ -1,3 +1,7 @@
+from datetime import datetime
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from sureflow.io.stores.parquet import staging
@@ -39,3 +43,14 @@ def test_a_large_rewrite_is_cut_into_files(tmp_path, monkeypatch):
     assert len(files(folder)) == 3
     assert folder.rows("t", "v, count(*) OVER ()")[-1] == ("b", 140_000)
     assert folder.rows("t", "min(v)") == [("b",)]
+
+
+def test_the_rest_of_a_file_keeps_the_times_that_spark_wrote(tmp_path):
+    never = datetime(9999, 12, 31)
+    (table := tmp_path / "w" / "t").mkdir(parents=True)
+    int96 = {"use_deprecated_int96_timestamps": True, "store_schema": False}
+    pq.write_table(pa.table({"k": [1, 2], "ends": [never] * 2}), table / "a.parquet", **int96)
+    flow = "flows: {t: {from: a.csv, to: w.t, key: k, replace_where: k = 1}}"
+    folder = Folder(tmp_path, "parquet").project(flow, a="k,ends / 1,2026-01-01 00:00:00")
+    folder.run()
+    assert folder.rows("t") == [(1, datetime(2026, 1, 1)), (2, never)]

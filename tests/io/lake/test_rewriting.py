@@ -1,7 +1,12 @@
 """A small change rewrites and reads few files, and every check still sees a fault."""
 
+import json
+from datetime import date, datetime
+
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from deltalake import convert_to_deltalake
 
 from sureflow import errors
 from sureflow.io import IcebergSink
@@ -65,6 +70,47 @@ def test_an_upsert_checks_every_value_of_a_new_key(lake, tmp_path):
     project(tmp_path, UPSERT, w=lake.url).csv("a", "k,v / 1,1 / 2,1").run()
     folder = project(tmp_path, UPSERT.replace("key: k", "key: v"), w=lake.url)
     assert folder.csv("a", "k,v / 7,7").run(expect=7).rule("unique(v)")["status"] == "broken"
+
+
+@pytest.mark.parametrize("escaped", [False, True])
+def test_a_delete_finds_a_key_with_a_character_past_the_basic_plane(delta, tmp_path, escaped):
+    name, flow = "\U00020bb7", UPSERT.replace("key: k", "key: k, delete_when: v = 0")
+    folder = project(tmp_path, flow, w=delta.url)
+    folder.csv("a", f"k,v / a,1 / {name},1").run()
+    assert pa.table(delta.table("t").get_add_actions(flatten=True))["max.k"].to_pylist() == [name]
+    for log in tmp_path.rglob("_delta_log/*.json") if escaped else ():
+        actions = [json.loads(line) for line in log.read_text(encoding="utf-8").splitlines()]
+        for add in (action["add"] for action in actions if "add" in action):
+            add["stats"] = json.dumps(json.loads(add["stats"]))
+        log.write_text("\n".join(map(json.dumps, actions)))
+    folder.csv("a", f"k,v / {name},0").run()
+    assert bag(delta.read("t")) == {("a", 1): 1}
+
+
+def test_a_rewritten_file_keeps_the_dates_that_spark_meant(tmp_path):
+    marks = {"org.apache.spark.version": "3.5.1", "org.apache.spark.legacyDateTime": ""}
+    rows = pa.table({"k": [1, 2], "v": [1, 1], "since": pa.array([-719164] * 2, pa.date32())})
+    (table := tmp_path / "w" / "t").mkdir(parents=True)
+    pq.write_table(rows.replace_schema_metadata(marks), table / "a.parquet", write_statistics=False)
+    convert_to_deltalake(table)
+    project(tmp_path, UPSERT, w="delta:w").csv("a", "k,v / 1,2").run()
+    (rewritten,) = table.glob("part-*.parquet")
+    assert pq.read_table(rewritten)["since"].to_pylist() == [date(1, 1, 1)] * 2
+
+
+@pytest.mark.parametrize(("year", "code"), [(2026, 0), (9999, 5)])
+def test_adopted_times_that_pyiceberg_would_wrap_are_refused(tmp_path, year, code):
+    lake, path = Iceberg(tmp_path), tmp_path / "hive.parquet"
+    rows = pa.table({"k": [1, 2], "v": [1, 1], "ends": [datetime(year, 1, 1)] * 2})
+    lake.create("t", rows.slice(0, 0))
+    pq.write_table(rows, path)
+    lake.table("t").add_files([path.as_uri()])
+    pq.write_table(rows, path, use_deprecated_int96_timestamps=True, store_schema=False)
+    done = project(tmp_path, UPSERT, w=lake.url).csv("a", "k,v / 1,2").run(expect=code)
+    if code:
+        assert "INT96" in done.json["problems"][0]["message"]
+    else:
+        assert lake.read("t")["ends"] == rows["ends"]
 
 
 def test_a_maintained_iceberg_table_stays_small(tmp_path):

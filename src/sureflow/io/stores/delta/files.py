@@ -23,6 +23,7 @@ from sureflow.engines.protocol import BATCH_ROWS
 from sureflow.io.fs.atomic_files import sync
 from sureflow.io.rows.pruning import FilePruner, as_bounds, has_bounds
 from sureflow.io.stores.lake.format import DataFile
+from sureflow.io.stores.parquet.spark_times import from_legacy_calendar, legacy_columns
 from sureflow.plan import types as t
 from sureflow.plan.arrow import arrow_type, conform
 from sureflow.plan.types import Schema
@@ -62,7 +63,7 @@ class Folder:
     ) -> Iterator[pa.RecordBatch]:
         with self._opened(file) as parquet:
             groups = list(range(parquet.num_row_groups))
-            if pruner and len(groups) > 1:
+            if pruner and len(groups) > 1 and not legacy_columns(parquet):
                 groups = pruner.row_groups(parquet)
             if not (pruner and self.local and len(groups) > 1):
                 yield from self._batches(file, parquet, groups, schema)
@@ -110,7 +111,11 @@ class Folder:
         }
         # Arrow's own threads must not call a file system that is written in Python.
         batches = parquet.iter_batches(BATCH_ROWS, groups, list(present.values()), bool(self.local))
+        legacy = legacy_columns(parquet).intersection(present.values())
         for batch in batches if groups else ():
+            for name in legacy:
+                values = from_legacy_calendar(batch[name], name, Path(file.id))
+                batch = batch.set_column(batch.schema.get_field_index(name), name, values)
             columns = [
                 batch[present[field.name]]
                 if field.name in present
@@ -187,7 +192,8 @@ def _statistics(rows: pa.Table, schema: Schema) -> str:
             if spelled:
                 low[field.name], high[field.name] = spelled
     counts = {"numRecords": rows.num_rows, "nullCount": nulls}
-    return json.dumps({**counts, "minValues": low, "maxValues": high})
+    # delta-rs misreads the escapes of some characters past U+FFFF, and would skip their rows.
+    return json.dumps({**counts, "minValues": low, "maxValues": high}, ensure_ascii=False)
 
 
 def _spelled(ends: pa.Array, type_: t.Type) -> list[Any] | None:

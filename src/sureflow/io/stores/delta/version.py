@@ -167,6 +167,9 @@ class DeltaVersion:
             if isinstance(self.schema[name].type, t.Timestamp):  # both are cut to milliseconds
                 low = [None if value is None else value - _MILLISECOND for value in low]
                 high = [None if value is None else value + _MILLISECOND for value in high]
+            elif isinstance(self.schema[name].type, t.String):
+                # If a writer escaped a character past U+FFFF, delta-rs may read a lower one.
+                high = [None if text and max(text) > "\uffff" else text for text in high]
             return list(map(Bounds, low, high, nulls))
 
         columns = (actions[name].to_pylist() for name in ("path", "size_bytes", "num_records"))

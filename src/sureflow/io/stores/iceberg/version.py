@@ -12,8 +12,9 @@ from pyiceberg.conversions import from_bytes
 from pyiceberg.exceptions import CommitFailedException, TableAlreadyExistsError
 from pyiceberg.expressions import AlwaysTrue
 from pyiceberg.io.pyarrow import ArrowScan, _dataframe_to_data_files
+from pyiceberg.manifest import FileFormat
 from pyiceberg.schema import index_by_name
-from pyiceberg.table import FileScanTask
+from pyiceberg.table import FileScanTask, TableProperties
 from pyiceberg.table.snapshots import Operation, ancestors_of
 
 from sureflow.errors import SureflowError
@@ -31,7 +32,10 @@ from sureflow.io.stores.lake.format import (
     unusable,
 )
 from sureflow.io.stores.lake.required_fields import has_required_fields
+from sureflow.io.stores.parquet.spark_times import refuse_wrapped_int96
+from sureflow.plan import types as t
 from sureflow.plan.arrow import arrow_schema, conform, plan_schema
+from sureflow.redaction import redact
 
 
 @contextmanager
@@ -63,12 +67,23 @@ class IcebergFiles:
     ) -> Iterator[pa.RecordBatch]:
         wanted = self.schema.select(columns)
         with iceberg_errors("read", self.location):
+            self._check_times(file, wanted)
             fields = [field for field in self.native_schema.fields if field.name in columns]
             scan = ArrowScan(
                 self.metadata, self.io, type(self.native_schema)(*fields), AlwaysTrue()
             )
             for batch in scan.to_record_batches([file.native]):
                 yield conform(batch, wanted, self.location)
+
+    def _check_times(self, file: DataFile, wanted: t.Schema) -> None:
+        """Only files that were adopted, as in a migration from Hive, can have INT96."""
+        parts = (part for field in wanted for part in t.parts(field.type))
+        has_adopted = TableProperties.DEFAULT_NAME_MAPPING in self.metadata.properties
+        if has_adopted and any(isinstance(part, t.Timestamp) for part in parts):
+            stored = file.native.file
+            if stored.file_format == FileFormat.PARQUET:
+                with self.io.new_input(stored.file_path).open() as source:
+                    refuse_wrapped_int96(source, redact(stored.file_path))
 
     def write(self, rows: pa.Table) -> list[DataFile]:
         with iceberg_errors("write to", self.location):

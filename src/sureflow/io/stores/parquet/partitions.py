@@ -67,6 +67,11 @@ def described(rows: pa.Table, names: Sequence[str]) -> dict[bytes, bytes]:
     return {_KEY: base64.b64encode(sink.getvalue())}
 
 
+def description_in(stored: pa.Schema) -> dict[bytes, bytes]:
+    """Return what `described` gave for a file. It is empty if the file is in no partition."""
+    return {key: text for key, text in (stored.metadata or {}).items() if key == _KEY}
+
+
 def partition_row(stored: pa.Schema) -> pa.Table | None:
     text = (stored.metadata or {}).get(_KEY)
     return None if text is None else pa.ipc.open_stream(base64.b64decode(text)).read_all()

@@ -68,6 +68,26 @@ def _is_ancient(values: pa.Array) -> Iterator[bool]:
         yield np.any(np.asarray(micros) < _YEAR_1900).item()
 
 
+def refuse_wrapped_int96(source: pa.NativeFile, path: str) -> None:
+    """For a reader that takes INT96 as nanoseconds, which wrap outside 1677 to 2262."""
+    nanos = pq.ParquetFile(source)
+    leaves = [f"{leaf.path}." for leaf in nanos.schema if leaf.physical_type == "INT96"]
+    micros = pq.ParquetFile(source, metadata=nanos.metadata, coerce_int96_timestamp_unit="us")
+    for field in nanos.schema_arrow:
+        if not any(leaf.startswith(f"{field.name}.") for leaf in leaves):
+            continue
+        for batch in micros.iter_batches(columns=[field.name], use_threads=False):
+            try:
+                batch[field.name].cast(field.type)
+            except pa.ArrowInvalid:
+                raise SchemaError(
+                    f"`{field.name}` in {path} has INT96 times outside the years 1677 to 2262",
+                    code="SF512",
+                    cause="they would be read as other times",
+                    next_step="rewrite the table's data files with Spark",
+                ) from None
+
+
 def whole_int96(micros: pa.Array, nanos: pa.Array, name: str, path: Path) -> pa.Array:
     """Arrow wraps INT96 outside 1677 to 2262 in nanoseconds, and cuts it in microseconds.
 

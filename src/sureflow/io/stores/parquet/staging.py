@@ -33,7 +33,7 @@ from sureflow.io.rows.merging import merged
 from sureflow.io.rows.partitioning import check_partition_columns, split_by
 from sureflow.io.rows.spool import grouped
 from sureflow.io.stores.parquet.layout import Layout, files_in
-from sureflow.io.stores.parquet.partitions import described, folder_of
+from sureflow.io.stores.parquet.partitions import described, description_in, folder_of
 from sureflow.io.stores.parquet.reader import ParquetSnapshot
 from sureflow.plan.arrow import arrow_type
 from sureflow.plan.expressions import InList, Literal
@@ -106,14 +106,16 @@ class _NextFolders(PublishTransaction):
     def _shorten(self, path: Path, kept: Mask) -> Path | None:
         if not kept.any():
             return None
-        rest, start = self._staging.folder / f"rest-{uuid.uuid4().hex}.parquet", 0
-        with (
-            pq.ParquetFile(path) as file,
-            pq.ParquetWriter(rest, file.schema_arrow, **_ENCODING) as writer,
-        ):
-            for batch in file.iter_batches(_ROW_GROUP_ROWS):
-                writer.write_batch(batch.filter(kept[start : start + batch.num_rows]))
-                start += batch.num_rows
+        # Not with Arrow alone, which would change the times that Spark wrote.
+        file, stored = ParquetSnapshot(path.name, [path]), pq.read_schema(path)
+
+        def survivors() -> Iterator[pa.RecordBatch]:
+            start = 0
+            for batch in file.batches(stored.names):
+                yield batch.filter(kept[start : (start := start + batch.num_rows)])
+
+        rest = self._staging.folder / f"rest-{uuid.uuid4().hex}.parquet"
+        write_parquet(rest, file.schema.select(stored.names), survivors(), description_in(stored))
         sync(rest)
         return rest
 
@@ -268,9 +270,14 @@ def _link(source: Path, target: Path) -> None:
         sync(target)
 
 
-def write_parquet(path: Path, schema: Schema, batches: Iterable[pa.RecordBatch]) -> int:
+def write_parquet(
+    path: Path,
+    schema: Schema,
+    batches: Iterable[pa.RecordBatch],
+    metadata: dict[bytes, bytes] | None = None,
+) -> int:
     """Write the batches, and return the number of rows that the file's footer states."""
-    arrow = _arrow(schema)
+    arrow = _arrow(schema).with_metadata(metadata or {})
     with pq.ParquetWriter(path, arrow, **_ENCODING) as writer:
         for group in grouped(batches, _ROW_GROUP_ROWS, _ROW_GROUP_BYTES):
             named = [pa.RecordBatch.from_arrays(batch.columns, schema=arrow) for batch in group]
