@@ -43,6 +43,7 @@ def test_an_environment_has_its_own_connections_parameters_and_runs(folder, monk
         ("", ", columns: {name: who || '!'}, key: [name]}}", 7),
         ("", ", expect: {e: max(t.who) == min(t.who)}}}", 7),
         ("", "}}\nverify: {v: {query: SELECT lower(who) AS x FROM t, expected: []}}", 7),
+        ("", ", unnest: '[who] as name', columns: [name], key: name, on_unproved: check}}", 7),
         ("", "}, u: {sql: SELECT sum(int(who)) AS n FROM a, to: w.u}}", 6),
     ],
 )

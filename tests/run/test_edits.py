@@ -201,6 +201,15 @@ def test_a_key_that_was_missing_comes_back_with_its_old_time(folder):
         assert folder.sql("SELECT count(*) FROM t WHERE valid_to IS NULL") == [(lines.count("/"),)]
 
 
+def test_the_end_of_a_version_is_as_sensitive_as_its_start(folder):
+    text = "sources: {a: {from: a.csv, sensitive: [at]}}\n" + (HISTORY % "").replace("a.csv", "a")
+    folder.project(text, a="k,at / 1,7654321").run()
+    folder.sql("UPDATE t SET valid_to = valid_from")
+    done = folder.csv("a", "k,at / 2,1").run(expect=7)
+    assert problem(done) == "SF710"
+    assert "7654321" not in done.out + done.err + folder.report()
+
+
 def test_versions_that_overlap_are_not_published(folder):
     folder.project(HISTORY % "", a="k,at,v / 1,1,a / 1,2,b").run()
     folder.sql("UPDATE t SET valid_to = 9 WHERE valid_from = 1")

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from sureflow.errors import Diagnostic
-from sureflow.graph.model import Graph
+from sureflow.graph.model import VALID_FROM, VALID_TO, Graph
 from sureflow.plan.reads import Reads
 from sureflow.plan.relations import Plan
 from sureflow.redaction import MASK
@@ -31,6 +31,8 @@ def sensitive_names(graph: Graph) -> frozenset[str]:
     for flow in graph.flows:
         for output in flow.outputs:
             follow(output.name, flow.plan_of(output))
+            if flow.settings.history and (output.name, VALID_FROM) in found:
+                found.add((output.name, VALID_TO))  # a version ends when the next one starts
     for assertion in (*graph.validate, *graph.verify):
         if assertion.query:
             follow("", assertion.query)

@@ -56,6 +56,9 @@ class Reads:
                     offset = call.args[1:2] if call.function in ("lag", "lead") else ()
                     rest = parts_of(replace(over, measure=replace(call, args=offset)))
                     self.steering += (c for expr in rest for c in columns_in(expr))
+            case r.Unnest():
+                self.sources[node.element] += columns_in(node.items)
+                self.deciding += columns_in(node.items)
             case r.Distinct():
                 self.deciding += node.columns
             case r.Apply():
