@@ -196,6 +196,57 @@ def test_a_changed_file_is_new_data_where_there_is_a_key(folder, mode, nights):
     assert folder.rows("t") == [(1, 1), (2, 2)]
 
 
+@pytest.mark.parametrize(
+    ("flow", "second", "warned"),
+    [(UPSERT, "1,2", ["SF620"]), (UPSERT, "2,2", []), (UPSERT + ", latest_by: at", "1,2", [])],
+)
+def test_a_skipped_file_that_would_change_a_row_is_a_warning(folder, flow, second, warned):
+    deliver(folder.project(BY_FILES % flow), a="1,1").run()
+    assert codes(deliver(folder, b=second, b_again=second).run()) == []
+    assert codes(deliver(folder, c="1,1").run()) == warned
+
+
+def test_a_changed_flow_warns_of_the_files_that_it_has_had(folder):
+    deliver(folder.project(BY_FILES % (APPEND + ", where: k > 1")), a="1,1 / 2,1").run()
+    folder.project(BY_FILES % APPEND)
+    assert [codes(folder.run()) for _ in range(2)] == [["SF616"], []]
+
+
+UNWRITTEN = UPSERT + ", latest_by: at, columns: [k]"
+
+
+@pytest.mark.parametrize(
+    ("text", "record", "warned"),
+    [
+        (BY_FILES % UNWRITTEN, "1,3", ["SF620"]),
+        (BY_CURSOR % (", lookback: 9", UNWRITTEN), "1,3", ["SF620"]),
+        (BY_CURSOR % (", lookback: 9", UNWRITTEN), "1,7", []),
+        (BY_CURSOR % (", lookback: 9", UPSERT), "1,3", ["SF620"]),
+        (BY_CURSOR % (", lookback: 9", UPSERT), "2,3 / 3,3", []),
+    ],
+    ids=["files", "cursor", "in order", "no latest_by", "no later row"],
+)
+def test_a_late_record_that_may_overwrite_a_later_row_is_a_warning(folder, text, record, warned):
+    assert codes(deliver(folder.project(text), a="1,5 / 2,1").run()) == []
+    assert codes(deliver(folder, b=record).run()) == warned
+    assert codes(folder.run()) == []
+
+
+@pytest.mark.parametrize(
+    ("flows", "warned"),
+    [
+        ("t: {sql: 'SELECT s.k, now() AS loaded FROM d JOIN s USING (k)', %s}", ["SF616"]),
+        ("t: {sql: 'SELECT s.k FROM s JOIN d USING (k)', %s}", []),
+        ("raw: {from: s, to: w.raw, mode: append}, t: {from: raw, %s}", ["SF616"]),
+    ],
+)
+def test_an_append_that_gets_old_records_of_a_tracked_source_warns(folder, flows, warned):
+    sources = "sources: {s: {from: 'in/*.csv', track: files}, d: d.csv}"
+    folder.project(f"{sources}\nflows: {{{flows % 'to: w.t, mode: append'}}}", d="k / 1 / 2")
+    assert codes(deliver(folder, a="1,1").run()) == []
+    assert codes(deliver(folder, b="2,1").run()) == warned
+
+
 def test_a_bad_record_of_a_tracked_file_is_named_and_set_aside_once(folder):
     text = BY_FILES % (APPEND + ", on_error: dead_letter, requires: [k > 0]")
     folder.project(text.replace("track:", "columns: {at: int32}, track:"))

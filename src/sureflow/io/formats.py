@@ -196,6 +196,8 @@ class FilesState:
     unconfirmed: Sequence[str] = ()
     """The digests of those that were absent when the tables were last repaired."""
     rebuilt: bool = False
+    plan_digest: str = ""
+    schemas_digest: str = ""
 
     def to_json(self) -> Json:
         return {
@@ -203,13 +205,16 @@ class FilesState:
             "loaded": list(map(list, self.loaded)),
             "unconfirmed": list(self.unconfirmed),
             "rebuilt": self.rebuilt,
+            "plan": self.plan_digest,
+            "schemas": self.schemas_digest,
         }
 
     @staticmethod
     def from_json(stored: Json) -> "FilesState":
         _require_format(stored, FILES_FORMAT)
         loaded = [(name, digest) for name, digest in stored["loaded"]]
-        return FilesState(loaded, stored["unconfirmed"], stored["rebuilt"])
+        digests = stored.get("plan", ""), stored.get("schemas", "")
+        return FilesState(loaded, stored["unconfirmed"], stored["rebuilt"], *digests)
 
 
 @dataclass(frozen=True, slots=True)

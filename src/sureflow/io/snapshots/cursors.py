@@ -107,6 +107,8 @@ class NewRecords(MarkedRecords):
         self.seen_in_source = self.recognized = 0
         self.in_doubt = 0
         """How many records may be edits of loaded ones: unseen, not newer, and one is missing."""
+        self.late = 0
+        """How many new records have a cursor below the greatest one loaded."""
         self.growth_below = 0
         """By how many rows the source has grown below the earlier window."""
         self.changed_below = False
@@ -161,6 +163,7 @@ class NewRecords(MarkedRecords):
             new = batch.filter(roles == Role.NEW)
             self.recognized += int(old.sum())
             not_newer += self._up_to(new, before.greatest)
+            self.late += int((~self._from(new, before.greatest)).sum())
             due += int((roles == Role.DUE).sum())
             kept = np.ones(len(roles), bool) if self._keep_old else roles == Role.NEW
             self._digest.update(identities(marked := batch.filter(kept)).T.tobytes())

@@ -36,8 +36,8 @@ class FolderListing:
         """One for each content, in the order of arrival."""
         self.changed: list[str] = []
         """The known names that have a new content."""
-        self.repeated: list[str] = []
-        """The new names whose content is known."""
+        self.repeated: list[Delivery] = []
+        """The files with a new name whose content is known."""
         self.present: set[str] = set()
         named = {name: order for order, (name, _) in enumerate(self.loaded)}
         first = {content: order for order, (_, content) in reversed([*enumerate(self.loaded)])}
@@ -48,8 +48,8 @@ class FolderListing:
             if known is not None and self.loaded[known][1] == content:
                 delivery = Delivery(file, content, Role.OLD, known)
             elif content in first and (known is None or appends):
-                self.repeated.append(file.name)  # it is not listed, so that it never looks later
                 delivery = Delivery(file, content, Role.OLD, first[content])
+                self.repeated.append(delivery)  # it is not listed, so that it never looks later
             else:
                 self.changed += [file.name] * (known is not None)
                 role = Role.DUE if known is not None and appends else Role.NEW

@@ -5,13 +5,14 @@ from dataclasses import replace
 
 from sureflow.errors import SchemaError
 from sureflow.io.formats import CommitRecord, CursorState
+from sureflow.io.protocol import Staging
 from sureflow.io.snapshots.cursors import NewRecords, can_go_on, hashed_otherwise
 from sureflow.io.snapshots.marked_records import MarkedRecords, Role
 from sureflow.io.snapshots.read_errors import short_read
 from sureflow.redaction import MASK
 from sureflow.run.outcome import Outcome
 from sureflow.run.strategies.tracked import TrackedLoad
-from sureflow.run.tracking.warnings import warn_of_deleted
+from sureflow.run.tracking.warnings import overwritten_by_late, warn_of_deleted
 
 
 class CursorLoad(TrackedLoad):
@@ -31,15 +32,9 @@ class CursorLoad(TrackedLoad):
         return None
 
     def _read(self, outcome: Outcome, *, keep_old: bool, repairs: bool) -> MarkedRecords:
-        flow, source, (plan, schemas) = self.flow, self._source, self._digests
+        flow, source = self.flow, self._source
         before = self._before.cursor if self._before else None
-        if before and before.plan_digest != plan and before.schemas_digest == schemas:
-            outcome.warn(
-                "SF616",
-                f"flow `{flow.name}` or a parameter of it has changed since its last load,"
-                " and the rows up to its cursor are not loaded again",
-                next_step="if that is not intended, start over with `--full-refresh`",
-            )
+        self._warn_if_changed(before, "the rows up to its cursor", outcome)
         new = self._past(before, keep_old=keep_old)
         if new.changed_below and not keep_old and self._can_compare:
             new.close()
@@ -66,6 +61,14 @@ class CursorLoad(TrackedLoad):
         if not self._snapshot.count():
             return self._before is not None
         return self._new.shrank and self._snapshot.files() is not None
+
+    def _warn_of_disorder(self, staging: Staging, outcome: Outcome) -> None:
+        """Records past the cursor are later than all stored rows, if the cursor orders them."""
+        order, cursor = self._unwritten_order, self._new.after.column
+        if order and (self._new.late or order.casefold() != cursor.casefold()):
+            super()._warn_of_disorder(staging, outcome)
+        elif self._new.late and self._snapshot.files() is not None:  # a table's row is its latest
+            outcome.warnings += overwritten_by_late(self.target, staging, cursor)
 
     def _uncompared_growth(self) -> int:
         return max(0, self._new.growth_below)

@@ -5,9 +5,11 @@ from dataclasses import replace
 from sureflow.errors import PreconditionError
 from sureflow.io.formats import CommitRecord, FilesState
 from sureflow.io.snapshots.marked_records import MarkedRecords, Role
-from sureflow.io.snapshots.tracked_files import FileRecords, FolderListing
+from sureflow.io.snapshots.tracked_files import Delivery, FileRecords, FolderListing
+from sureflow.plan.display import show_records
 from sureflow.run.outcome import Outcome
 from sureflow.run.strategies.tracked import TrackedLoad
+from sureflow.run.tracking.comparison import Comparison, FlowRows
 
 _NAMES_SHOWN = 10
 
@@ -37,11 +39,13 @@ class FilesLoad(TrackedLoad):
     def _read(self, outcome: Outcome, *, keep_old: bool, repairs: bool) -> MarkedRecords:
         before = (self._before and self._before.files) or FilesState()
         listing = FolderListing(self._snapshot, before, appends=self.mode == "append")
+        self._warn_if_changed(before, "the contents that it has had", outcome)
         if listing.changed and self.mode == "append":
             self._require_keys(listing.changed)
         self._absent = frozenset(content for _, content in listing.loaded) - listing.present
         unconfirmed = self._absent if repairs else self._absent & set(before.unconfirmed)
-        self._next = FilesState(listing.loaded, sorted(unconfirmed), self.mode == "replace")
+        rebuilt = self.mode == "replace"
+        self._next = FilesState(listing.loaded, sorted(unconfirmed), rebuilt, *self._digests)
         returned = listing.present & set(before.unconfirmed)
         deliveries = [
             replace(each, role=Role.DUE)
@@ -55,8 +59,12 @@ class FilesLoad(TrackedLoad):
         note = f"Flow {self.flow.name}: {len(new):,} new files of {self._source}"
         outcome.notes.append(f"{note}: {_listed(new)}." if new else f"{note}.")
         if listing.repeated:
-            names = _listed(listing.repeated)
+            names = _listed([each.file.name for each in listing.repeated])
             outcome.notes.append(f"Flow {self.flow.name}: skipped {names}, as loaded already.")
+        had = {content for _, content in before.loaded}
+        skipped = {each.digest: each for each in listing.repeated if each.digest in had}
+        if skipped and self.mode == "upsert" and self._can_compare and not repairs:
+            self._warn_of_skipped_changes([*skipped.values()], outcome)
         schema = self._snapshot.table.schema
         columns = {"columns": [[f.name, str(f.type), f.nullable] for f in schema], "keys": []}
         self._tracking = replace(self._tracking, source_columns=columns)
@@ -73,6 +81,21 @@ class FilesLoad(TrackedLoad):
         """In an intact table, a row that differs may be from a later file, now archived."""
         is_ordered = self.flow.settings.history or self.target.mappings[0].output.latest_by
         return bool(repairs or is_ordered or self.mode == "append" or not self._absent)
+
+    def _warn_of_skipped_changes(self, skipped: list[Delivery], outcome: Outcome) -> None:
+        """A known content under a new name is a second delivery, or else a return to old values."""
+        records = FileRecords(self._source, self._snapshot, skipped, self.env.state.scratch)
+        rows = FlowRows(self.target, records)
+        found = Comparison(rows, self._comparable, ~rows.mask([]), records.arrival_order()).run()
+        if found.missing.any():
+            names = _listed([each.file.name for each in skipped])
+            outcome.warn(
+                "SF620",
+                f"flow `{self.flow.name}` skipped {names} as loaded already,"
+                f" but {found.missing.sum():,} of those records differ from its tables",
+                show_records(rows.examples(found.missing)),
+                "remove a second delivery; to load it, give it the name of another loaded file",
+            )
 
     def _require_keys(self, changed: list[str]) -> None:
         for table in (m.table.name for m in self.target.mappings if not m.table.key):

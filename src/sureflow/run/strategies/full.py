@@ -2,13 +2,15 @@
 
 from dataclasses import replace
 
+from sureflow.graph.formulas import clocked_columns
 from sureflow.io.formats import CommitRecord
 from sureflow.io.protocol import SourceSnapshot, Staging
 from sureflow.plan.fingerprint import digest
+from sureflow.run.edits.table_edit import StoredTable
 from sureflow.run.outcome import Outcome
 from sureflow.run.strategies.base import LoadStrategy
 from sureflow.run.strategies.stager import Stager
-from sureflow.run.tracking.comparison import FlowRows
+from sureflow.run.tracking.comparison import FlowRows, HashSet, hashes_of
 from sureflow.run.tracking.warnings import warn_of_deleted
 from sureflow.verification.tables import rows_written
 
@@ -18,6 +20,8 @@ class FullLoad(LoadStrategy):
         staging = Stager(self).stage_all(outcome)
         if staging:
             self.edits.find_source_keys(outcome)
+            if self.mode == "append" and self.target.readable and not self.env.executor.workers:
+                self._warn_of_doubles(staging, outcome)
         return staging
 
     def commit_record(self) -> CommitRecord:
@@ -50,6 +54,30 @@ class FullLoad(LoadStrategy):
             records = self.env.inputs.snapshot(source)
             if records.files() is None and not self.env.executor.workers:
                 warn_of_deleted(FlowRows(self.target, records), source, {}, outcome)
+
+    def _warn_of_doubles(self, staging: Staging, outcome: Outcome) -> None:
+        """A cursor or `track` holds only for a flow that its source drives, unlike this one."""
+        graph, target = self.env.graph, self.target
+        read = (graph.sources.get(name) for name in sorted(graph.lineage(self.flow.inputs)))
+        followed = next((s.name for s in read if s and (s.cursor or s.tracks_files)), None)
+        if followed is None or self.flow.settings.replace_where:
+            return
+        for index, mapping in enumerate(target.mappings):
+            table, clocked = mapping.table, clocked_columns(target.inlined_plan(mapping))
+            stored = None if table.key else StoredTable(target, index, target.store.stored).present
+            columns = [name for n, name in enumerate(table.schema.names) if n not in clocked]
+            if not (stored and columns):
+                continue
+            staged = hashes_of(staging.rows(table), columns)
+            doubled = HashSet(hashes_of(stored, columns, staged)).has(staged).sum()
+            if doubled and self.commit_record().applied:
+                outcome.warn(
+                    "SF616",
+                    f"flow `{self.flow.name}` appends {doubled:,} rows that `{table.name}` has",
+                    f"it reads `{followed}` through a join or another flow's table, and so gets"
+                    " the old records too",
+                    f"name `{followed}` first in its FROM, or use another `mode`",
+                )
 
     def _target_has_the_rows(self) -> bool:
         """False once the rows of the earlier load have all been removed."""

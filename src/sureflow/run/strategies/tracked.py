@@ -13,13 +13,16 @@ import numpy as np
 
 from sureflow.errors import AuditError, PostconditionError, SchemaError
 from sureflow.graph.formulas import may_admit_later, record_formulas
-from sureflow.io.formats import CommitRecord, Tracking
+from sureflow.io.formats import CommitRecord, CursorState, FilesState, Tracking
 from sureflow.io.protocol import SourceSnapshot, Staging
 from sureflow.io.rows.changes import Mask
 from sureflow.io.snapshots.marked_records import Ints, MarkedRecords, Role, Selection
 from sureflow.plan.display import show_records
+from sureflow.plan.expressions import Column
 from sureflow.plan.fingerprint import digest, fingerprint
+from sureflow.plan.relations import Window
 from sureflow.plan.traversal import inline
+from sureflow.run.edits.latest_by import ordered_table
 from sureflow.run.outcome import Outcome
 from sureflow.run.state.flow_state import LoadAttempt
 from sureflow.run.strategies.base import LoadStrategy
@@ -60,6 +63,16 @@ class TrackedLoad(LoadStrategy):
         """Whether a record that differs from its row is known to be the later one."""
         return True
 
+    def _warn_of_disorder(self, staging: Staging, outcome: Outcome) -> None:
+        """Warn if an upsert may write records over later ones, which an earlier run loaded."""
+        if order := self._unwritten_order:
+            outcome.warn(
+                "SF620",
+                f"flow `{self.flow.name}` loads records that may be older than its stored rows",
+                f"its `latest_by` is not written, so the `{order}` of those rows is not known",
+                "write `latest_by` as a column of the table",
+            )
+
     def _uncompared_growth(self) -> int:
         """For a flow whose rows can't be compared, how many records are known to be late."""
         return 0
@@ -97,6 +110,8 @@ class TrackedLoad(LoadStrategy):
             self.edits.find_source_keys(outcome)
             if rebuilds:
                 self._warn_of_dropped_rows(staging, outcome)
+            elif self._before and records.count() and self._overwrites_blindly:
+                self._warn_of_disorder(staging, outcome)
         return staging
 
     def commit_record(self) -> CommitRecord:
@@ -151,6 +166,34 @@ class TrackedLoad(LoadStrategy):
         """Whether the flow may now give rows for a record that it left out when that was new."""
         return self._can_compare and may_admit_later(inline(self.flow.plan, self.env.inputs.views))
 
+    @property
+    def _overwrites_blindly(self) -> bool:
+        """Whether a record replaces the stored row of its key, whichever of them is later."""
+        is_ordered = self.flow.settings.history or ordered_table(self.target)
+        return self.mode == "upsert" and not is_ordered
+
+    @property
+    def _unwritten_order(self) -> str | None:
+        """The text of a `latest_by` that only picks among the records of one load."""
+        windows = (step for step in self.target.pipeline.steps if isinstance(step, Window))
+        orders = (key.expr for each in windows for _, over in each.items for key in over.order_by)
+        return next((order.name for order in orders if isinstance(order, Column)), None)
+
+    def _was_other_plan(self, before: CursorState | FilesState | None) -> bool:
+        plan, schemas = self._digests
+        return bool(before and before.plan_digest != plan and before.schemas_digest == schemas)
+
+    def _warn_if_changed(
+        self, before: CursorState | FilesState | None, loaded: str, outcome: Outcome
+    ) -> None:
+        if self._was_other_plan(before):
+            outcome.warn(
+                "SF616",
+                f"flow `{self.flow.name}` or a parameter of it has changed since its last load,"
+                f" and {loaded} are not loaded again",
+                next_step="if that is not intended, start over with `--full-refresh`",
+            )
+
     def _check_tables(self, previous: Tracking | None) -> TableTracker:
         tracker, state = TableTracker(self.target, previous), self.target.state
         if self.target.mappings[1:] and (tracker.changes or not previous):
@@ -163,8 +206,7 @@ class TrackedLoad(LoadStrategy):
     def _note_comparable(self, last: CommitRecord | None) -> None:
         """A column compares if every stored row got it from its record by today's formula."""
         assert self.tracker is not None
-        cursor, (plan, schemas) = last and last.cursor, self._digests
-        was_other = cursor and cursor.plan_digest != plan and cursor.schemas_digest == schemas
+        was_other = self._was_other_plan(last.cursor if last else None)
         for index, mapping in enumerate(self.target.mappings):
             table, present = mapping.table, self.target.present(mapping.table)
             whole = inline(self.flow.plan_of(mapping.output), self.env.inputs.views)

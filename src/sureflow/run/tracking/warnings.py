@@ -1,11 +1,16 @@
-"""The warnings about rows that a table lacks, or that only it has."""
+"""The warnings about rows that a table lacks, that only it has, or that may be out of date."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from sureflow.errors import Diagnostic
+from sureflow.io.protocol import Staging
+from sureflow.io.stores.sql.text import quoted, quoted_list, same_key
 from sureflow.plan.display import show_records
+from sureflow.run.edits.table_edit import StoredTable
+from sureflow.run.edits.tombstones import out_of_date
 from sureflow.run.outcome import Outcome
+from sureflow.run.target import FlowTarget
 
 if TYPE_CHECKING:
     from sureflow.run.tracking.comparison import FlowRows
@@ -45,3 +50,21 @@ def warn_of_deleted(
                 cause=show_records(examples),
                 next_step="to remove such rows in an upsert, set `delete_missing: true`",
             )
+
+
+def overwritten_by_late(target: FlowTarget, staging: Staging, cursor: str) -> Iterator[Diagnostic]:
+    """For an upsert with no `latest_by`, some of whose records arrived behind the cursor."""
+    stored = StoredTable(target, 0, target.store.stored)
+    if stored.present is None:
+        return
+    key, staged = stored.table.key, staging.rows(stored.table)
+    match = same_key("new", "old", key)
+    for name in stored.present.schema.names:
+        if name.casefold() == cursor.casefold():
+            match += f" AND new.{quoted(name)} < old.{quoted(name)}"
+    session = target.env.session().including({"new": staged, "old": stored.near(key, staged)})
+    sql = f"SELECT {quoted_list(key)} FROM new SEMI JOIN old ON {match}"
+    keys = session.spool(session.query(sql, "new", "old", marks=stored.mapping.key_marks))
+    if keys.rows:
+        why = f"they overwrite stored rows, whatever their `{cursor}`, since it has no `latest_by`"
+        yield out_of_date(target, keys, why)
