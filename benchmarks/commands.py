@@ -16,7 +16,7 @@ def start(folder):
     beside = "importing duckdb and pyarrow"
     yield Pair("`sureflow --help`", beside, 1, Side([SUREFLOW, "--help"]), imports)
     check = [SUREFLOW, "check", ROOT / "examples/flights", "--state-dir", folder]
-    yield Pair("`check` on the flights example, cached", beside, 3, Side(check), imports)
+    yield Pair("`check` on the flights example, cached", beside, 2, Side(check), imports)
 
 
 def dbt(folder):

@@ -68,7 +68,7 @@ def aging(folder):
     for kind, (age, _) in LAKES.items():
         old, young, warm_up = (folder / kind / name for name in ("old", "young", "warm-up"))
         for table, refreshes in ((old, age), (young, 10), (warm_up, 2)):
-            for _ in range(refreshes - 1):
+            for _ in range(0 if table.exists() else refreshes - 1):
                 refresh(kind, table)
         calls = (call(kind, str(warm_up), str(table)) for table in (old, young))
         sides = (Side([sys.executable, "-c", each], in_process=True) for each in calls)

@@ -26,7 +26,7 @@ def parquet(folder):
     yield Pair(
         "`lineitem`, Parquet to Parquet",
         "DuckDB's bare `COPY`",
-        2,
+        1.5,
         Side(
             [SUREFLOW, "run", folder],
             partial(digest, f"FROM '{folder}/lake/lineitem/*.parquet'"),
@@ -93,8 +93,8 @@ def postgres(folder):
         work = "`orders` into PostgreSQL with its key"
         quiet = {"RUNTIME__DLTHUB_TELEMETRY": "false", "DLT_DATA_DIR": str(folder / "dlt")}
         for beside, target, script in (
-            ("dlt's merge", 1, "dlt_merge.py"),
-            ("a bare ADBC copy, then the key", 2, "adbc_copy.py"),
+            ("dlt's merge", 0.5, "dlt_merge.py"),
+            ("a bare ADBC copy, then the key", 1.7, "adbc_copy.py"),
         ):
             command = [PEER_PYTHON, PEERS / script, source, database.url]
             yield Pair(work, beside, target, ours, _into_postgres(database, command, env=quiet))

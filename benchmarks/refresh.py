@@ -119,14 +119,20 @@ def pairs(folder):
         digest = partial(lakes[-1].digest, table)
         return Side([sys.executable, "-c", call], digest, reset, in_process=True)
 
-    def change():
+    def change(how):
         for lake in lakes:
-            lake.new_lines()
+            how(lake)
         os.sync()  # or the refresh's own fsync would wait for the files of the peer's last turn
 
-    ours = side("refresh", "join", change)
-    work, beside = "1,000 new rows under a stored join", "recompute and overwrite"
-    yield Pair(work, beside, 0.1, ours, side("overwrite", "join-peer"))
+    peer = side("overwrite", "join-peer")
+    for what, how, target in (
+        ("new rows", Lake.new_lines, 0.1),
+        ("scattered updates", Lake.updates, 1),
+    ):
+        ours = side("refresh", "join", partial(change, how))
+        yield Pair(
+            f"1,000 {what} under a stored join", "recompute and overwrite", target, ours, peer
+        )
 
 
 def turn(folder, work):

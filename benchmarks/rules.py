@@ -44,7 +44,9 @@ def pairs(folder):
 
     peer = [PEER_PYTHON, ROOT / "benchmarks/peers/pandera_rules.py", source]
     scan = _validation(requiring("file", str(source)), "audit")
-    yield Pair("13 rules on `lineitem`", "pandera on Polars", 1, scan, Side(peer, in_process=True))
+    yield Pair(
+        "13 rules on `lineitem`", "pandera on Polars", 0.6, scan, Side(peer, in_process=True)
+    )
 
     flow = {"from": "lineitem", "to": "lake.stored", "ensures": OTHERS}
     sf.load_project(requiring("store", str(source), f"flows: {json.dumps({'f': flow})}")).run()
