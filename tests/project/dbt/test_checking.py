@@ -80,6 +80,7 @@ def test_the_selector_keeps_other_selectors_and_skips_no_namesake(project, tmp_p
         {"post-hook": [{"sql": "insert into {{ this }} select 1"}]},
         {"post-hook": [{"sql": "insert or ignore into {{ this }} select 1"}]},
         {"post-hook": [{"sql": "insert {{ this }} (id) values (1)"}]},
+        {"post-hook": [{"sql": "update{{ this }}set id = 1"}]},
         {"post-hook": [{"sql": "copy {{ this }} from 'more.csv'"}]},
         {"post-hook": [{"sql": "call add_rows('{{ this }}')"}]},
         {"post-hook": [{"sql": "alter table {{ this }} alter id type boolean"}]},

@@ -7,7 +7,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from sureflow.project.dbt import deciding, reading
-from tests.support.dbt import Manifest
+from tests.support.dbt import Manifest, check
 
 SOURCES = {
     "loans": "id INTEGER, shelf INTEGER, kind VARCHAR, due DATE",
@@ -54,6 +54,7 @@ def failing_in_duckdb(project, example):
         ("select loan as id, count(*) as n from {renewals} group by loan, days", "unique", "finer grouping"),
         ("select id from {loans} union all select id from {renewals}", "unique", "overlapping union"),
         ("select nullif(id, 3) as id from {loans}", "not_null", "computed value"),
+        ("select shelf + nullif(id, 3) as id from {loans}", "not_null", "computed value"),
         ("select max(id) as id from {loans}", "not_null", "computed value"),
         ("select shelf + 1 as id from {loans}", "not_null", None),
         ("select l.shelf as id from {loans} l left join {renewals} r on r.id = l.id", "not_null", None),
@@ -69,6 +70,33 @@ def test_the_cause_fits_an_example_that_fails_in_duckdb(project, sql, test, kind
     assert [(f["kind"], f["model"]) for f in done.json["findings"]] == (
         [(kind, "m")] if kind else []
     )
+
+
+OPEN = "select id from {loans} where kind = 'open'"
+
+
+@pytest.mark.parametrize(
+    ("sql", "bad_rows", "kind"),
+    [
+        (FAN_OUT, "select 1 from {m} having count(*) <> count(distinct id)", "fan-out"),
+        (FAN_OUT, "select id from {m} group by id having count(id) > 1", "fan-out"),
+        (OPEN, "select id from {loans} except select id from {m}", "dropped rows"),
+        (OPEN, "select 1 where (select count(*) from {m}) < (select count(*) from {loans})", "dropped rows"),
+        ("select upper(kind) as kind from {loans}", "from {m} where kind not in ('a', 'b')", "computed value"),
+        ("select days * -1 as days from {renewals} where days > 0", "from {m} where days < 0", "computed value"),
+        ("select id + 1 as id from {loans}", "from {m} m anti join {loans} l on l.id = m.id where m.id is not null", "computed value"),
+        ("select lower(kind) as kind from {loans}", "from {m} where kind not in ('a', 'b')", None),
+        ("select days * 24 as hours from {renewals}", "from {m} where hours < 0", None),
+        ("from {loans}", "select shelf from {m} group by shelf having count(shelf) > 1", None),
+        (OPEN, "from {m} m join {renewals} r on r.loan = m.id where r.days > 7", None),
+    ],
+)  # fmt: skip
+def test_a_source_is_not_blamed_for_what_a_model_does(project, sql, bad_rows, kind):
+    project.model("m", sql).test("singular", "m", bad_rows, name="it")
+    done = project.check("--json", "--fail-on", "model")
+    assert failing_in_duckdb(project, done.rule("it")["counterexample"]) == {"it"}
+    assert [finding["kind"] for finding in done.json["findings"]] == ([kind] if kind else [])
+    assert done.code == (4 if kind else 0)
 
 
 def test_a_filtered_parent_is_the_cause_of_an_orphan(project):
@@ -163,6 +191,26 @@ def test_the_selector_keeps_the_tests_of_an_empty_model_and_goes_stale(project, 
     assert "unique_m_id" in file.read_text() and "gap" not in file.read_text()
     done = project.model("m", FAN_OUT).check("--fail-on", "stale")
     assert (done.code, "SF360" in done.err, "unique_m_id" in done.err) == (4, True, True)
+
+
+def test_a_stale_selector_is_noticed_from_a_nested_target_folder(project, tmp_path):
+    project.model("m", "select id from {loans}").test("unique", "m", "id")
+    project.check("--selector", tmp_path / "selectors.yml")
+    project.model("m", FAN_OUT).write()
+    (tmp_path / "build").mkdir()
+    target = (tmp_path / "target").rename(tmp_path / "build" / "target")
+    assert check(target, "--fail-on", "stale").code == 4
+
+
+def test_the_selector_skips_no_unit_test_whose_path_starts_alike(project, tmp_path):
+    project.model("m", "select id from {loans}").test("unique", "m", "id", name="rules")
+    manifest, file = project.write() / "target" / "manifest.json", tmp_path / "selectors.yml"
+    unit = {
+        "unit_test.p.m.sums": {"resource_type": "unit_test", "fqn": ["p", "rules", "m", "sums"]}
+    }
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"unit_tests": unit}))
+    assert check(tmp_path, "--json", "--selector", file).rule("rules")["verdict"] == "proved"
+    assert "p.rules" not in file.read_text()
 
 
 def test_a_baseline_leaves_only_what_is_new(project, tmp_path):

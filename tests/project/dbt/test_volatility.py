@@ -62,3 +62,8 @@ def test_one_reading_is_one_table(tmp_path):
     project.model("copy", "select k from {a}")
     project.test("relationships", "copy", "k", to="{a}", field="k", name="stored")
     assert proved(project) == {"leaning", "stored"}
+
+
+def test_the_cache_sees_that_an_unread_view_has_come_to_vary(tmp_path):
+    assert "parent" in proved(readers_of(tmp_path, "select !! from {t}"))
+    assert not proved(readers_of(tmp_path, "select !! from {t} where random() < 0.5"))

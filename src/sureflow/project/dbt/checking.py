@@ -20,7 +20,7 @@ from sureflow.plan.traversal import tables
 from sureflow.project.dbt import incremental, places, templates, volatility
 from sureflow.project.dbt.cache import Cache
 from sureflow.project.dbt.deciding import Decider, ReadTest
-from sureflow.project.dbt.hooks import why_not_its_select
+from sureflow.project.dbt.hooks import hook_texts, why_not_its_select
 from sureflow.project.dbt.incremental import INCREMENTAL
 from sureflow.project.dbt.manifest import Manifest, Node
 from sureflow.project.dbt.order import in_order
@@ -166,7 +166,9 @@ class Checker:
             self.known.learn(node.name, rule, dependencies)
         schema = self.reader.schema_key(node.name)
         entry.rules_key = digest(schema, [rule.label for rule in entry.rules])
-        entry.key = digest(entry.key, entry.rules_key, entry.why_no_plan, _digest_of(node))
+        hooks = [hook_texts(node, self.manifest, when) for when in ("pre", "post")]
+        built = (node.sql, hooks, entry.why_no_plan, len(entry.batches), bool(entry.first_run))
+        entry.key = digest(entry.key, entry.rules_key, built, _digest_of(node))
         for name, sql in templates.constraints(node, self.manifest):
             with self._catching_bugs(f"the constraint `{name}`"), suppress(SureflowError):
                 read = self.reader.query(node, sql, [node])
@@ -236,7 +238,7 @@ class Checker:
     ) -> list[tuple[Rule, Callable[[], Dependencies]]]:
         """Notes the queries that fill an incremental table. Their row rules may be assumed."""
         node, reads = entry.node, [read]
-        if not incremental.adds_batches(node, self.manifest):
+        if not incremental.starts_with_its_query(node, self.manifest):
             return []
         if volatility.of_test(read.plan, self.volatility).reads_a_view_twice():
             return []
@@ -249,13 +251,18 @@ class Checker:
             with suppress(BindError):
                 first = self.reader.query(node, first_sql)
                 reads.insert(0, first)
+        filtered = incremental.filtered_inputs(node, self.manifest)
+        reads = [replace(each, key=digest(each.key, filtered)) for each in reads]
         entry.key = digest([each.key for each in reads])
-        entry.batches = tuple(
+        written = [
             self.reader.as_written_to(node, with_unknown_clock(each.plan), entry.schema)
             for each in reads
-        )
+        ]
         if first:
-            entry.first_run = incremental.as_first_snapshot(node, entry.batches[0])
+            entry.first_run = incremental.as_first_snapshot(node, written[0])
+        if not incremental.adds_batches(node, read.plan, self.manifest):
+            return []
+        entry.batches = tuple(incremental.over_some_rows(each, filtered) for each in written)
         analysed = [
             self._analyse(node, *pair, "batch") for pair in zip(reads, entry.batches, strict=True)
         ]

@@ -67,23 +67,13 @@ class TableSettings:
             if raw.get("package_name", "") == self._manifest.name
         ]
 
-    @cached_property
-    def _own_macros(self) -> dict[str, list[str]]:
-        """The ids of those with each name, but for the macros of dbt and its adapters."""
-        found: dict[str, list[str]] = {}
-        built_in = ("dbt", "dbt_postgres", "dbt_spark", f"dbt_{self._manifest.adapter}")
-        for id_, macro in sorted(self._manifest.macros.items()):
-            if macro.get("package_name") not in built_in:
-                found.setdefault(str(macro.get("name")), []).append(id_)
-        return found
-
     def _materializations(self, node: Node) -> list[object]:
         """dbt finds these by name, so no model lists them as its macros."""
         names = [
             f"materialization_{node.materialized}_{a}" for a in ("default", self._manifest.adapter)
         ]
         names.append(f"get_incremental_{node.config.get('incremental_strategy')}_sql")
-        return list(self._macros(id_ for name in names for id_ in self._own_macros.get(name, ())))
+        return self._named_macros(names)
 
     @cached_property
     def _functions(self) -> dict[str, list[str]]:
@@ -121,7 +111,11 @@ class TableSettings:
                 for word in re.findall(r"\w+", text)
             }
         )
-        return [*texts, *self._macros(id_ for w in words for id_ in self._own_macros.get(w, ()))]
+        return [*texts, *self._named_macros(words)]
+
+    def _named_macros(self, names: Iterable[str]) -> list[object]:
+        own = self._manifest.own_macros
+        return list(self._macros(id_ for name in names for id_ in own.get(name, ())))
 
     def _macros(self, ids: Iterable[str]) -> Iterator[object]:
         """Their sources, and those of the macros that they call."""

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -17,17 +16,18 @@ from sureflow.plan.expressions import Call, Column, Expr, columns_in
 from sureflow.plan.logic import is_not_null, is_not_true, negation
 from sureflow.plan.reads import Reads
 from sureflow.plan.rules import Condition, References, Rule, Unique, own_columns
-from sureflow.plan.traversal import bottom_up, inline, tables
+from sureflow.plan.traversal import inline, tables
 from sureflow.plan.types import Row
 from sureflow.project.dbt import implied_keys, repairs, unit_tests
 from sureflow.project.dbt.examples import Example, completed, constant_rows
+from sureflow.project.dbt.fault_causes import cause_of
 from sureflow.project.dbt.manifest import Manifest
 from sureflow.project.dbt.pruning import pruned
 from sureflow.project.dbt.table_facts import TableFacts, TableInfo
 from sureflow.project.dbt.test_to_rule import Meaning, as_written
 from sureflow.prover import verdicts
-from sureflow.prover.explain import cases, replay
-from sureflow.prover.explain.causes import Cause, Kind, Tracer
+from sureflow.prover.explain import replay
+from sureflow.prover.explain.causes import Cause, Kind
 from sureflow.prover.explain.construction import (
     Constructor,
     Demand,
@@ -41,7 +41,6 @@ from sureflow.prover.explain.inputs import converted
 from sureflow.prover.explain.search import Search
 from sureflow.prover.results import Counterexample
 from sureflow.semantics.interpreter import Unmodelled
-from sureflow.semantics.values import key
 
 _STYLES = (Style(), Style(digits=True, numbers_all_rows=True, reuses_rows=False))
 _UNLIKELY = ("overlapping union", "constant value", "source")
@@ -239,7 +238,7 @@ class Refuter:
             try:
                 if found := self._passing_earlier_tests(project, stored, query, fills=fills):
                     example, stored = found
-                    cause = _cause(example, meaning, query, project.subject)
+                    cause = cause_of(example, meaning, query, project.subject)
                     return earlier.get((cause.table, cause.reason)) or self._fault(
                         example, stored, cause, query, project.subject
                     )
@@ -324,50 +323,3 @@ def _breaking(meaning: Meaning, query: r.Plan) -> tuple[r.Plan, Demand]:
         case References():
             return plan, Demand.of(present)
     return query, Demand.of()
-
-
-def _cause(example: Example, meaning: Meaning, query: r.Plan, subject: TableInfo) -> Cause:
-    tracer, name = Tracer(example.run, example.input_of), subject.node.name
-    plan, rule = meaning.plan, meaning.rule
-    records = example.run.records(plan)
-    columns = [r.by_name(plan.columns)[each] for each in own_columns(rule)]
-    if isinstance(rule, Condition):
-        condition = rule.over(plan.columns)
-        for record in (each for each in records if not cases.is_met(condition, each)):
-            return tracer.of_row(
-                name, plan, record, replace(rule, or_null=False).over(plan.columns)
-            )
-    if isinstance(rule, Unique):
-        keys = [tuple(record[column] for column in columns) for record in records]
-        counts = Counter(key(each) for each in keys if not (rule.or_null and None in each))
-        for values in (each for each in keys if counts[key(each)] > 1):
-            return tracer.of_repeats(name, plan, dict(zip(columns, values, strict=True)))
-    if isinstance(rule, References):
-        return _cause_of_orphan(tracer, example, meaning, rule, name)
-    # Any other query: the values that it reads of the model.
-    reads = Reads(query)
-    deciding = reads.behind(reads.deciding)
-    for scan in (n for n in bottom_up(query) if isinstance(n, r.Scan) and n.table == name):
-        for record, column in itertools.product(example.run.records(scan)[:2], scan.columns):
-            cause = tracer.of_value(name, scan, record, column) if column in deciding else None
-            if cause and cause.kind != "source":
-                return cause
-    return Cause("source", name, "no earlier test rules out the rows that it finds")
-
-
-def _cause_of_orphan(
-    tracer: Tracer, example: Example, meaning: Meaning, rule: References, name: str
-) -> Cause:
-    parent = meaning.parent_rows[0] if meaning.parent_rows else rule.table
-    theirs = r.scan(parent, example.known.table(parent).schema)
-    column = r.by_name(meaning.plan.columns)[rule.columns[0]]
-    field = r.by_name(theirs.columns)[rule.parent_columns[0]]
-    held = {key(record[field]) for record in example.run.records(theirs)}
-    for record in example.run.records(meaning.plan):
-        if record[column] is not None and key(record[column]) not in held:
-            cause = tracer.of_value(name, meaning.plan, record, column)
-            if cause.kind != "source":
-                return replace(cause, reason=f"{cause.reason}, which {parent} need not hold")
-            if lost := tracer.of_absence(parent, theirs, field, record[column]):
-                return lost
-    return Cause("source", name, f"no earlier test puts each `{column.name}` in {parent}")

@@ -125,7 +125,7 @@ class Decider:
             return _proved(answer)
         if can_fail and (faults := self.refuter.refute(meaning, query, subject, searching=True)):
             return self._refuted(meaning, subject, faults)
-        if not (subject.plan or subject.batches):
+        if not (subject.plan or subject.batches or subject.first_run):
             return Decision(reason=subject.why_no_plan)
         reason, is_assumed = f"nothing shows that {_claim(meaning)}", INCREMENTAL in self.assume
         if can_fail and self.refuter.obstacle:
@@ -150,7 +150,9 @@ class Decider:
             return None
         [column], [theirs] = rule.columns, rule.parent_columns
         manifest = self.reader.manifest
-        grows = incremental.keeps_values(parent.node, theirs, parent.schema.names, manifest)
+        grows = bool(parent.batches) and incremental.keeps_values(
+            parent.node, theirs, parent.schema.names, manifest
+        )
         made_by = parent.first_run if grows else parent.plan
         held = default_members.always_held(made_by, theirs) if made_by else set()
         queries = [child.plan] if child.plan else child.batches
@@ -201,11 +203,11 @@ class Decider:
     def _goals_of_key(self, rule: Unique, subject: TableInfo) -> list[Rule]:
         """A new row replaces the old one with its `unique_key`, unless that has a NULL."""
         key = incremental.merge_key(subject.node, subject.schema.names, self.reader.manifest)
+        if not key or any(incremental.converts(batch, key) for batch in subject.batches):
+            return []
         is_within = set(key) <= set(rule.columns)
-        is_determined = not incremental.mixes_versions(subject.node) and all(
-            incremental.determines(batch, rule, key) for batch in subject.batches
-        )
-        if not key or not (is_within or is_determined):
+        is_whole = not incremental.mixes_versions(subject.node)
+        if not (is_within or (is_whole and incremental.determines(subject.batches, rule, key))):
             return []
         goals: list[Rule] = [text.unique(key, or_null=True)]
         if not (is_within and rule.or_null):

@@ -9,8 +9,10 @@ _NOT_ITS_SELECT = {
     "incremental": "an incremental model also holds the rows of earlier runs",
     "snapshot": "a snapshot also holds the rows of earlier runs",
 }
-_CHANGES_ROWS = re.compile(
-    r"\b((insert|upsert|delete|merge|truncate)\s+(?!on\b)|update\s.*?\sset\s|replace\s+into"
+_DELETES_ROWS = re.compile(r"\b(delete|truncate)(\s+(?!on\b)|[`{])", re.I)
+_DROPS_A_TABLE = re.compile(r"\bdrop(\s+table\b|_relation)", re.I)
+_WRITES_ROWS = re.compile(
+    r"\b((insert|upsert|merge)(\s+(?!on\b)|[`{])|update[\s\"`{].*?[\s\"`}]set\s|replace\s+into"
     r"|copy\s+(into|.*?\sfrom\s)|load\s+data|(call|exec|execute)\s+(?!on\b|%|-%|and\b|or\b|statement\b)"
     r"|create\s+(or\s+replace\s+)?(table|view)|(drop|rename|alter|modify)\s+column|rename\s+to"
     r"|alter\s+table\s+(\{\{.*?\}\}|\S+)\s+(drop|rename|alter|modify)\s+(?!constraint|primary)"
@@ -30,13 +32,40 @@ def why_not_its_select(node: Node, manifest: Manifest) -> str | None:
     how = node.materialized
     if how != "table" and not node.is_view and not _is_parquet(node):
         return _NOT_ITS_SELECT.get(how, f"a `{how}` may hold other rows than its query gives now")
+    if has_own_materialization(node, manifest):
+        return f"the project has its own `{how}` materialization"
     return "a post-hook may change its rows" if hook_changes_rows(node, manifest) else None
 
 
-def hook_changes_rows(node: Node, manifest: Manifest, when: str = "post") -> bool:
+def has_own_materialization(node: Node, manifest: Manifest) -> bool:
+    names = (f"materialization_{node.materialized}_{of}" for of in ("default", manifest.adapter))
+    return any(name in manifest.own_macros for name in names)
+
+
+def has_own_macro(manifest: Manifest, pattern: str) -> bool:
+    """Whether the project or a package has a macro of such a name, which replaces dbt's."""
+    return any(map(re.compile(pattern).fullmatch, manifest.own_macros))
+
+
+def hook_texts(node: Node, manifest: Manifest, when: str) -> list[str]:
+    """Its hooks of `pre` or `post`, and the macros that they may call."""
     hooks = node.config.get(f"{when}-hook") or node.config.get(f"{when}_hook") or []
     texts = [hook["sql"] if isinstance(hook, dict) else str(hook) for hook in hooks]
-    return any(map(_CHANGES_ROWS.search, _with_macros(texts, manifest)))
+    return list(_with_macros(texts, manifest))
+
+
+def hook_changes_rows(node: Node, manifest: Manifest) -> bool:
+    texts = hook_texts(node, manifest, "post")
+    return any(_WRITES_ROWS.search(text) or _DELETES_ROWS.search(text) for text in texts)
+
+
+def pre_hook_writes_rows(node: Node, manifest: Manifest) -> bool:
+    return any(map(_WRITES_ROWS.search, hook_texts(node, manifest, "pre")))
+
+
+def pre_hook_removes_rows(node: Node, manifest: Manifest) -> bool:
+    texts = hook_texts(node, manifest, "pre")
+    return any(_DELETES_ROWS.search(text) or _DROPS_A_TABLE.search(text) for text in texts)
 
 
 def own_functions(manifest: Manifest) -> dict[str, bool]:
@@ -58,16 +87,13 @@ def own_functions(manifest: Manifest) -> dict[str, bool]:
 def _with_macros(texts: list[str], manifest: Manifest) -> Iterator[str]:
     """The texts, and each macro that they may call, but for those of dbt and its adapters."""
     seen: set[str] = set()
-    built_in = ("dbt", "dbt_postgres", "dbt_spark", f"dbt_{manifest.adapter}")
     for text in texts:
         yield text
         called = set(re.findall(r"\w+", text)) - seen if "{" in text else set()
         seen |= called
-        for macro in manifest.macros.values() if called else ():
-            name = str(macro.get("name"))
-            is_called = name in called or name.partition("__")[2] in called  # by `dispatch`
-            if is_called and macro.get("package_name") not in built_in:
-                texts.append(macro.get("macro_sql") or "")
+        for name, ids in manifest.own_macros.items() if called else ():
+            if name in called or name.partition("__")[2] in called:  # by `dispatch`
+                texts += (manifest.macros[id_].get("macro_sql") or "" for id_ in ids)
 
 
 def _is_parquet(node: Node) -> bool:

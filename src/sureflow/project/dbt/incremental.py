@@ -1,14 +1,26 @@
 """Incremental models and snapshots, whose tables also hold the rows of earlier runs."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from sureflow.plan import relations as r
-from sureflow.plan.expressions import Column, Expr, Literal, Opaque, columns_in, subexpressions
+from sureflow.plan import types as t
+from sureflow.plan.expressions import (
+    Column,
+    Expr,
+    Literal,
+    Opaque,
+    columns_in,
+    subexpressions,
+    substitute,
+)
+from sureflow.plan.logic import TRUE
 from sureflow.plan.rules import Unique
-from sureflow.project.dbt.hooks import hook_changes_rows
+from sureflow.plan.traversal import rewrite_plan
+from sureflow.project.dbt import hooks
 from sureflow.project.dbt.manifest import Manifest, Node
 from sureflow.project.dbt.test_to_rule import below_copies
+from sureflow.prover.ranges.domains import equal_means_same
 from sureflow.semantics.catalogue import FUNCTIONS
 
 INCREMENTAL = "incremental"
@@ -22,13 +34,64 @@ _IS_INCREMENTAL = re.compile(r"if\s+is_incremental\(\s*\)")
 _THIS = re.compile(r"\{\{-?\s*this\s*-?\}\}")
 _CONTEXT = 6
 _REPLACES_BY_DEFAULT = ("duckdb", "postgres", "redshift", "snowflake", "bigquery", "databricks")
+_STRATEGIES = (
+    *(None, "default", "append", "merge", "delete+insert"),
+    *("insert_overwrite", "microbatch", "replace_where"),
+)
+_SETS_VALUES = ("merge_clauses", "merge_update_set_expressions")
+_LIMITS_THE_MATCH = ("predicates", "condition", "skip_", "merge_on_using_columns")
+_SNAPSHOT_COLUMNS = ("dbt_scd_id", "dbt_updated_at", "dbt_valid_from", "dbt_valid_to")
 
 
-def adds_batches(node: Node, manifest: Manifest) -> bool:
-    """Whether each row of the table is one that its query gave in some run."""
-    invents_rows = node.config.get("hard_deletes") == "new_record"
-    is_kept = node.materialized in ("incremental", "snapshot") and not invents_rows
-    return is_kept and not hook_changes_rows(node, manifest)
+def starts_with_its_query(node: Node, manifest: Manifest) -> bool:
+    """Whether it is an incremental model or a snapshot whose first run stores its query's rows."""
+    how = node.materialized
+    return (
+        how in ("incremental", "snapshot")
+        and not hooks.hook_changes_rows(node, manifest)
+        and not hooks.has_own_materialization(node, manifest)
+    )
+
+
+def adds_batches(node: Node, query: r.Plan, manifest: Manifest) -> bool:
+    """Whether, after later runs too, each row of the table is one that `query` gave in some run."""
+    config = node.config
+    if hooks.pre_hook_writes_rows(node, manifest):
+        return False
+    if node.kind == "snapshot":
+        # dbt updates its own columns, even where the query gives one of that name.
+        renamed = (config.get("snapshot_meta_column_names") or {}).values()
+        own = {str(name).lower() for name in (*_SNAPSHOT_COLUMNS, *filter(None, renamed))}
+        return (
+            config.get("hard_deletes") != "new_record"
+            and own.isdisjoint(column.name.lower() for column in query.columns)
+            and not hooks.has_own_macro(manifest, r"(\w+__)?snapshot_merge_sql")
+        )
+    strategy = config.get("incremental_strategy")
+    spelled = str(strategy).replace("+", "_") if strategy not in (None, "default") else r"\w+"
+    macros = rf"(\w+__)?get_(incremental_{spelled}|({spelled}_)?merge)_sql"
+    return (
+        strategy in _STRATEGIES
+        and not any(map(config.get, _SETS_VALUES))
+        and str(config.get("not_matched_by_source_action") or "delete").strip().lower() == "delete"
+        and not hooks.has_own_macro(manifest, macros)
+    )
+
+
+def filtered_inputs(node: Node, manifest: Manifest) -> list[str]:
+    """The tables of which a microbatch reads only one period. Its compiled SQL does not show it."""
+    if node.config.get("incremental_strategy") != "microbatch":
+        return []
+    return [parent.name for parent in manifest.parents_of(node) if parent.config.get("event_time")]
+
+
+def over_some_rows(batch: r.Plan, names: Collection[str]) -> r.Plan:
+    def filtered(node: r.Plan) -> r.Plan:
+        if isinstance(node, r.Scan) and node.table in names:
+            return r.Filter(node, Opaque("in_period", "", (TRUE,), t.BOOLEAN))
+        return node
+
+    return rewrite_plan(batch, filtered) if names else batch
 
 
 def mixes_versions(node: Node) -> bool:
@@ -42,8 +105,7 @@ def merge_key(node: Node, names: Sequence[str], manifest: Manifest) -> tuple[str
     replaces = strategy in ("merge", "delete+insert") or (
         strategy in (None, "default") and manifest.adapter in _REPLACES_BY_DEFAULT
     )
-    limits = ("predicates", "condition", "skip_")
-    is_limited = any(v and any(word in k for word in limits) for k, v in node.config.items())
+    is_limited = any(v and word in k for k, v in node.config.items() for word in _LIMITS_THE_MATCH)
     if node.materialized != "incremental" or not (stated and replaces) or is_limited:
         return ()
     spelled = {name.lower(): name for name in names}
@@ -53,32 +115,46 @@ def merge_key(node: Node, names: Sequence[str], manifest: Manifest) -> tuple[str
 
 
 def keeps_values(node: Node, column: str, names: Sequence[str], manifest: Manifest) -> bool:
-    """Whether a value that the column has once had is still there after any later run."""
+    """Whether a table that `adds_batches` keeps each value that the column has once had."""
     config = node.config
     removes = config.get("full_refresh") or config.get("not_matched_by_source_action")
-    has_hook = any(hook_changes_rows(node, manifest, when) for when in ("pre", "post"))
-    if node.materialized != "incremental" or removes or has_hook:
+    if node.materialized != "incremental" or removes or hooks.pre_hook_removes_rows(node, manifest):
         return False
     is_appended = config.get("incremental_strategy") == "append"
     return is_appended or column in merge_key(node, names, manifest)
 
 
-def determines(batch: r.Plan, rule: Unique, key: Sequence[str]) -> bool:
+def converts(batch: r.Plan, key: Sequence[str]) -> bool:
+    """Whether the table may change a key as it stores it, which is after dbt has looked it up."""
+    items = batch.items if isinstance(batch, r.Project) else ()
+    stored = (expr for column, expr in items if column.name in key and column.type != t.STRING)
+    return any(isinstance(expr, Opaque) and expr.name == "convert" for expr in stored)
+
+
+def determines(batches: Sequence[r.Plan], rule: Unique, key: Sequence[str]) -> bool:
     """Whether the columns of `key` are the same function of those of `rule` in every run."""
-    named = r.by_name(batch.columns)
-    _, exprs = below_copies(batch, [named[name] for name in (*key, *rule.columns)])
-    given = exprs[len(key) :]
+    arguments = [r.by_name(batches[0].columns)[name] for name in rule.columns]
+    functions = []
+    for batch in batches:
+        named = r.by_name(batch.columns)
+        _, exprs = below_copies(batch, [named[name] for name in (*key, *rule.columns)])
+        pairs = zip(exprs[len(key) :], arguments, strict=True)
+        given = {expr: argument for expr, argument in pairs if isinstance(expr, Column)}
+        read = [column for expr in exprs[: len(key)] for column in columns_in(expr)]
+        if not all(column in given and equal_means_same(column.type) for column in read):
+            return False
+        parts = [p for expr in exprs[: len(key)] for p in subexpressions(substitute(expr, given))]
+        if not all(map(_is_steady, parts)):
+            return False
+        functions.append([(part, getattr(part, "pure", "")) for part in parts])
+    return all(function == functions[0] for function in functions)
 
-    def is_steady(part: Expr) -> bool:
-        if isinstance(part, Opaque):
-            return bool(part.pure)
-        function = getattr(part, "function", None)
-        return function is None or FUNCTIONS[function].volatility == "immutable"
 
-    return all(
-        set(columns_in(expr)) <= set(given) and all(map(is_steady, subexpressions(expr)))
-        for expr in exprs[: len(key)]
-    )
+def _is_steady(part: Expr) -> bool:
+    if isinstance(part, Opaque):
+        return bool(part.pure)
+    function = getattr(part, "function", None)
+    return function is None or FUNCTIONS[function].volatility == "immutable"
 
 
 def as_first_snapshot(node: Node, batch: r.Plan) -> r.Plan:

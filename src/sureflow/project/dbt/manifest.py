@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,8 @@ _DIALECTS = {
     "motherduck": "duckdb",
     "mariadb": "mysql",
 }
+_BASE_PACKAGES = ("dbt", "dbt_postgres", "dbt_spark", "dbt_fabric")
+"""Those on which other adapters build."""
 _OTHER_NULLS = {
     **dict.fromkeys(("oracle", "exasol"), "an empty text is NULL there"),
     "clickhouse": "an outer join fills in defaults there, and not NULL",
@@ -118,6 +121,16 @@ class Manifest:
     """Of the project, as against the packages that it installs."""
     functions: Mapping[str, Json] = field(default_factory=dict)
 
+    @cached_property
+    def own_macros(self) -> dict[str, list[str]]:
+        """The ids of those with each name, but for the macros of dbt and its adapters."""
+        found: dict[str, list[str]] = {}
+        built_in = (*_BASE_PACKAGES, f"dbt_{self.adapter}")
+        for id_, macro in sorted(self.macros.items()):
+            if macro.get("package_name") not in built_in:
+                found.setdefault(str(macro.get("name")), []).append(id_)
+        return found
+
     def parents_of(self, node: Node) -> list[Node]:
         """The tables that it names by `ref` or `source`."""
         return [self.tables[id_] for id_ in node.parents if id_ in self.tables]
@@ -135,6 +148,7 @@ def load_manifest(path: Path, dialect: str | None = None) -> Manifest:
         warnings.append(Diagnostic("SF352", message, next_step=_COMPILE, severity="warning"))
     try:
         nodes = {**manifest["nodes"], **(manifest.get("sources") or {})}
+        nodes |= manifest.get("unit_tests") or {}
         nodes = {id_: n for id_, n in nodes.items() if (n.get("config") or {}).get("enabled", True)}
         nodes = _without_stand_ins(nodes)
         built = {**(catalog.get("nodes") or {}), **(catalog.get("sources") or {})}
@@ -160,6 +174,7 @@ def load_manifest(path: Path, dialect: str | None = None) -> Manifest:
             next_step=_COMPILE,
         )
     folders = (file.parent, *([path] if path.is_dir() else []), file.parent / "..")
+    folders += tuple(file.resolve().parents)  # `target-path` may be several folders deep.
     root = next((f for f in folders if (f / "dbt_project.yml").exists()), file.parent)
     return Manifest(
         root.resolve() if root.name == ".." else root,

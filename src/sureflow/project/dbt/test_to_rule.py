@@ -41,6 +41,7 @@ from sureflow.plan.traversal import map_expressions, rewrite_plan, tables
 from sureflow.project.dbt.manifest import Node
 from sureflow.project.dbt.selections import Selection, copies, selection_of
 from sureflow.prover.ranges.casts import same_value
+from sureflow.prover.ranges.domains import equal_means_same
 from sureflow.semantics import calls
 from sureflow.semantics.catalogue import FUNCTIONS
 from sureflow.semantics.interpreter import Meter, Unmodelled, run
@@ -303,7 +304,8 @@ def _key(rows: Selection, keys: list[Expr], label: str) -> Meaning:
     read = tuple(dict.fromkeys(column.name for key in keys for column in columns_in(key)))
     whole = replace(rows, conditions=(*rows.conditions, *(present if or_null else ())))
     gives = (rows.scan.table, rules.Unique(read, label=label), _where(whole))
-    is_function = read and not any(map(is_volatile, keys))
+    types = (column.type for key in keys for column in columns_in(key))
+    is_function = read and not any(map(is_volatile, keys)) and all(map(equal_means_same, types))
     return Meaning(r.Project(rows.rows(), items), rule, gives if is_function else None)
 
 

@@ -36,7 +36,7 @@ _SCALARS = PartialInterpreter({}, Meter())
 class Way(NamedTuple):
     conditions: tuple[Expr, ...] = ()
     guards: tuple[Expr, ...] = ()
-    """What makes each CASE take the branch that this way is about."""
+    """What makes each CASE or NULLIF take the branch that this way is about."""
 
 
 _Split: TypeAlias = Callable[[Expr], Iterator[Way]]
@@ -147,7 +147,7 @@ def _null(expr: Expr) -> Iterator[Way]:
         case Call("coalesce", args):
             return _all(_null, args)
         case Call("nullif", (a, b)):
-            return itertools.chain(_true(Call("eq", (a, b), t.BOOLEAN)), _null(a))
+            return itertools.chain([Way(guards=(Call("eq", (a, b), t.BOOLEAN),))], _null(a))
         case Case():
             return _branches(_null, expr, lambda result: result)
     if not is_strict(expr):

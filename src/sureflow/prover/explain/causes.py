@@ -23,8 +23,9 @@ from sureflow.plan.expressions import (
 from sureflow.plan.logic import conjuncts
 from sureflow.plan.reads import Reads
 from sureflow.plan.traversal import all_expressions, bottom_up, inputs
-from sureflow.plan.types import Value
+from sureflow.plan.types import Integer, Type, Value
 from sureflow.prover import text
+from sureflow.prover.explain.cases import is_met
 from sureflow.prover.explain.construction import Input, not_null_column
 from sureflow.prover.explain.partial import PartialInterpreter, Unknown
 from sureflow.semantics.measures import Record
@@ -62,11 +63,21 @@ class Cause:
     """For `source`: a rule says something else of the same values, such as another key."""
 
 
+@dataclass(frozen=True, slots=True)
+class _Rejected:
+    """A value that fails a test, and which others of its type would pass in its place."""
+
+    value: Value
+    type: Type
+    passes: Callable[[Value], bool]
+
+
 class Tracer:
     """`run` holds the example's rows. `table` is always the one whose query has `node`."""
 
     def __init__(self, run: PartialInterpreter, input_of: Callable[[str], Input | None]) -> None:
         self.run, self.input_of = run, input_of
+        self._rejected: _Rejected | None = None
 
     def of_row(self, table: str, node: r.Plan, record: Record, condition: Expr) -> Cause:
         """Why `record` has the values that `condition` reads."""
@@ -75,7 +86,39 @@ class Tracer:
         blamed = [column for column in read if (record[column] is None) == tests_null] or read
         if not blamed:
             return Cause("source", table, "any row fails the test")
-        return _likeliest([self.of_value(table, node, record, column) for column in blamed])
+
+        def of_column(column: Column) -> Cause:
+            return self.of_tested_value(
+                table, node, record, column, lambda v: is_met(condition, {**record, column: v})
+            )
+
+        return _likeliest([of_column(column) for column in blamed])
+
+    def of_tested_value(
+        self,
+        table: str,
+        node: r.Plan,
+        record: Record,
+        column: Column,
+        passes: Callable[[Value], bool],
+    ) -> Cause:
+        """An expression that makes this value out of one that `passes` is its cause."""
+        tracer = Tracer(self.run, self.input_of)
+        tracer._rejected = _Rejected(record[column], column.type, passes)
+        return tracer.of_value(table, node, record, column)
+
+    def _spoils(self, operand: Expr, record: Record, result: Value) -> bool:
+        """Whether `result` is the rejected value, while the operand's own would have passed."""
+        rejected = self._rejected
+        if rejected is None or result is None or key(result) != key(rejected.value):
+            return False
+        is_alike = operand.type == rejected.type or (
+            isinstance(operand.type, Integer) and isinstance(rejected.type, Integer)
+        )
+        if not (is_alike and columns_in(operand)):
+            return False
+        given = self.run.value(operand, record)
+        return given is not None and rejected.passes(given)
 
     def of_value(self, table: str, node: r.Plan, record: Record, column: Column) -> Cause:
         value = record[column]
@@ -165,6 +208,7 @@ class Tracer:
         if causes and (cause := _likeliest(causes)).kind != "source":
             return cause
         is_changed = getattr(expr, "function", "") in ("subtract", "negate")
+        is_changed |= any(self._spoils(part, record, value) for part in parts)
         if causes and (value is None or not (is_changed or any(c.is_tested for c in causes))):
             return causes[0]
         reason = f"`{_excerpt(expr)}` can give {_shown(value)}"
@@ -182,7 +226,9 @@ class Tracer:
         if measure.args and measure.function != "count":
             for row in rows:
                 if (self.run.value(measure.args[0], row) is None) == (value is None):
-                    return self._of_expr(table, node.source, row, measure.args[0], column)
+                    cause = self._of_expr(table, node.source, row, measure.args[0], column)
+                    if cause.kind != "source" or not self._spoils(measure.args[0], row, value):
+                        return cause
         reason = f"`{_excerpt(measure)}` can give {_shown(value)}"
         return Cause("computed value", table, reason, _fix_of(value), measure.place, column.name)
 
