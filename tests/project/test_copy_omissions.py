@@ -241,3 +241,60 @@ def test_a_value_too_large_for_its_index_is_dead_lettered(database, kind, table)
     sf.copy(source.url, (target := database(kind, table)).url, on_error="dead_letter")
     kept = target.run("SELECT left(v, 2) FROM t ORDER BY 1")
     assert kept == ([("00",), ("a",)] if kind == "postgres" else [("a",)])
+
+
+def test_the_settings_of_a_database_change_no_default(database):
+    source, target = database("postgres"), database("postgres")
+    source.run(
+        "CREATE TABLE t (gap interval DEFAULT '-1 day -2 hours', tags text[] DEFAULT '{NULL}');"
+        f" ALTER DATABASE {source.name} SET IntervalStyle = sql_standard"
+    )
+    target.run(f"ALTER DATABASE {target.name} SET array_nulls = off")
+    sf.copy(source.url, target.url)
+    added = "INSERT INTO t DEFAULT VALUES RETURNING extract(epoch FROM gap), tags[1]"
+    assert target.run(added) == [(-26 * 3600, None)]
+
+
+@pytest.mark.parametrize("kind", ["mariadb", "mysql"])
+def test_defaults_and_labels_that_the_catalog_cuts_are_exact_or_listed(database, kind):
+    columns = "(face varchar(5) NOT NULL DEFAULT '?😀', f float DEFAULT 16777215, e enum('😀'))"
+    source = database(
+        kind, f"CREATE TABLE t {columns}; INSERT INTO t () VALUES (); CREATE TABLE bare {columns}"
+    )
+    notes = left_behind(source, target := database(kind))
+    added = "INSERT INTO t () VALUES (); SELECT DISTINCT face, f * 1e0 FROM t"
+    assert target.run(added) == [("?😀", 16777215)]
+    assert notes.count("the default of") == 1
+    assert "of `bare`, whatever the catalog cuts from the default of `face`" in notes
+    assert "the labels of `e`" in notes
+
+
+@pytest.mark.parametrize("kind", ["mariadb", "mysql"])
+def test_a_long_text_keeps_each_character_of_its_default(database, kind):
+    source = database("sqlite", "CREATE TABLE t (a TEXT DEFAULT 'it''s \\n\n😀')")
+    sf.copy(source.url, (target := database(kind)).url)
+    assert target.run("INSERT INTO t () VALUES (); SELECT a FROM t") == [("it's \\n\n😀",)]
+
+
+@pytest.mark.parametrize("kind", ["mariadb", "mysql"])
+def test_a_timestamp_gets_no_default_from_the_server(database, kind):
+    source, target = database(kind, "CREATE TABLE t (at timestamp NOT NULL)"), database(kind)
+    target.run("SET GLOBAL explicit_defaults_for_timestamp = 0")
+    try:
+        sf.copy(source.url, target.url)
+    finally:
+        target.run("SET GLOBAL explicit_defaults_for_timestamp = 1")
+    assert target.run("SHOW COLUMNS FROM t") == source.run("SHOW COLUMNS FROM t")
+
+
+def test_a_type_of_duckdb_that_is_read_as_another_is_listed_or_refused(database):
+    source = database(
+        "duckdb",
+        "CREATE TABLE t (m MAP(int, int), s STRUCT(VARIANT int, MAP int));"
+        " CREATE VIEW v AS SELECT [1::VARIANT] AS held",
+    )
+    notes = left_behind(source, database("duckdb"))
+    assert "the type MAP(INTEGER, INTEGER) of `m`" in notes
+    assert "`s`" not in notes
+    with pytest.raises(SureflowError, match="has the type VARIANT"):
+        sf.diff(*[f"{source.url}#v"] * 2)

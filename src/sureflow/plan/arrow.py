@@ -141,6 +141,8 @@ def conform(
         found = array.type.value_type if coded else array.type
         try:
             arrays.append(array if found == wanted else _cast(array, wanted))
+            if t.INTERVAL in t.parts(field.type):
+                _require_microseconds(arrays[-1])
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
             raise SchemaError(
                 f"`{table}.{field.name}` holds a value that {field.type} can't hold unchanged",
@@ -150,6 +152,24 @@ def conform(
     if not arrays:
         return batch.select([])
     return pa.RecordBatch.from_arrays(arrays, names=list(schema.names))
+
+
+def _require_microseconds(array: Any) -> None:
+    """Arrow's interval has nanoseconds, which the engines would drop."""
+    if isinstance(array, pa.DictionaryArray):
+        _require_microseconds(array.dictionary)
+    elif isinstance(array, pa.ListArray):
+        first, end = array.offsets[0].as_py(), array.offsets[-1].as_py()
+        _require_microseconds(array.values[first:end])
+    elif isinstance(array, pa.StructArray):
+        for field in array.flatten():
+            _require_microseconds(field)
+    elif pa.types.is_interval(array.type) and len(filled := array.drop_null()):
+        words = pa.Array.from_buffers(
+            pa.int64(), 2 * len(filled), [None, filled.buffers()[1]], offset=2 * filled.offset
+        )
+        if (words.to_numpy()[1::2] % 1000).any():
+            raise pa.ArrowInvalid("an interval has nanoseconds")
 
 
 def _cast(array: pa.Array, wanted: pa.DataType) -> pa.Array:

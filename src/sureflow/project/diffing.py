@@ -15,9 +15,13 @@ import pyarrow as pa
 from sureflow.errors import StoreError, SureflowError, UsageError
 from sureflow.io.protocol import Reader, SourceSnapshot, Store, TableName
 from sureflow.io.registry import open_store
+from sureflow.io.stores.sql.store import SqlStore
+from sureflow.io.stores.sql.text import quoted
 from sureflow.project.diff_inputs import Exclusion, FileTable, FrameReader
+from sureflow.redaction import MASK, is_secret_name, register_url
 from sureflow.verification.diff.comparison import DiffOptions, Writer
 from sureflow.verification.diff.results import DatabaseDiff, TableDiff
+from sureflow.verification.diff.sides import NAMES
 from sureflow.verification.diff.snapshots import diff_snapshots
 
 if TYPE_CHECKING:
@@ -34,10 +38,21 @@ class _Tables(NamedTuple):
     schema: str | None
 
     def names(self, *, in_all_schemas: bool) -> dict[str, TableName]:
-        found = {name: TableName(name, self.schema) for name in self.store.table_names(self.schema)}
-        for schema in self.store.other_schemas() if in_all_schemas else ():
-            found |= {f"{schema}.{n}": TableName(n, schema) for n in self.store.table_names(schema)}
+        store = self.store
+        own = store.table_names(self.schema)
+        virtual = store.virtual_tables(self.schema) if isinstance(store, SqlStore) else ()
+        found = {_label(name): TableName(name, self.schema) for name in (*own, *virtual)}
+        for schema in store.other_schemas() if in_all_schemas else ():
+            found |= {_label(schema, n): TableName(n, schema) for n in store.table_names(schema)}
         return found
+
+    def may_be_partial(self) -> bool:
+        return isinstance(self.store, SqlStore) and self.store.may_hide_tables(self.schema)
+
+
+def _label(*parts: str) -> str:
+    """Quotes tell the table `hr.people` from the table `people` of the schema `hr`."""
+    return ".".join(quoted(part) if set('."*') & set(part) else part for part in parts)
 
 
 def has_project(folder: Path) -> bool:
@@ -100,6 +115,7 @@ class Differ(ExitStack):
         url, mark, name = text.rpartition("#")
         if os.path.isfile(self._folder / text):  # noqa: PTH113 (a long URL makes Path raise)
             return self._files(text)
+        register_url(url if mark and "@" not in name else text)  # even if it names no table
         if mark and ":" in url:
             if url not in self._stores:
                 self._stores[url] = self.enter_context(closing(open_store(url, {}, self._folder)))
@@ -115,8 +131,9 @@ class Differ(ExitStack):
         from sureflow.io.files import is_file_pattern
 
         if "://" in pattern or not (is_file_pattern(pattern) or (self._folder / pattern).is_file()):
+            has_secret = "=" in pattern and is_secret_name(pattern)  # as in `host=… password=…`
             raise UsageError(
-                f"`{pattern}` is no table",
+                f"`{MASK if has_secret else pattern}` is no table",
                 code="SF009",
                 next_step="give a file, `URL#table`, or `connection.table` of the project here",
             )
@@ -157,6 +174,12 @@ class Differ(ExitStack):
             yield name, self._one_table(sides, replace(options, of_many_tables=True), None)
         for name in theirs:
             yield name, TableDiff(problems=["the table is only on the right"])
+        if unsure := [
+            f"the {name} may have more tables, since its user has no grant on the whole database"
+            for name, side in zip(NAMES, (left, right), strict=True)
+            if side.may_be_partial()
+        ]:
+            yield "*", TableDiff(problems=unsure)
 
     def _one_table(
         self, sides: Sequence[_Table], options: DiffOptions, writer: Writer | None

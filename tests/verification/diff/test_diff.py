@@ -3,7 +3,9 @@
 import datetime as dt
 import gc
 import json
+import sqlite3
 import uuid
+from contextlib import closing
 from decimal import Decimal
 
 import duckdb
@@ -14,9 +16,15 @@ from typer.testing import CliRunner
 
 import sureflow as sf
 from sureflow.cli.app import app
+from sureflow.errors import SchemaError
 from sureflow.io.stores.parquet.reader import ParquetSnapshot
 
 NOON = dt.datetime(2026, 1, 1, 12)
+
+
+def documents(**fields):
+    arrays = [pa.array([text], pa.json_()) for text in fields.values()]
+    return pa.StructArray.from_arrays(arrays, list(fields))
 
 
 def sureflow(*words, expect):
@@ -41,6 +49,12 @@ def sureflow(*words, expect):
         (pa.array([{"x": 1, "X": 2}]), pa.array([{"X": 1, "x": 2}]), False),
         (pa.array([[Decimal("0.1"), None]]), pa.array([[0.1, None]]), True),
         (pa.array([[2**53 + 1]]), pa.array([[2.0**53]]), False),
+        (pa.array([[1152921504606847000]]), pa.array([[2.0**60]]), False),
+        (pa.array([[7], None, [], [2**60]])[1:], pa.array([None, [], [2.0**60]]), True),
+        (pa.array([[1], []]), pa.array([[1.0], None]), False),
+        (documents(a="null", b="1"), documents(b="1", a=None), False),
+        (documents(a="0.1", b="1"), documents(b="1", a="0.10000000000000000001"), False),
+        (documents(a="[1]", b="2"), documents(b="2", a="[1.0]"), True),
         (pa.array([None], pa.int64()), pa.array([0.0]), False),
         (pa.array([NOON]), pa.array([NOON], pa.timestamp("us", "Europe/Oslo")), True),
         (pa.array(['{"a": 1, "b": 2}'], pa.json_()), pa.array(['{"b":2,"a":1.0}']), True),
@@ -319,3 +333,86 @@ def test_a_table_with_no_snapshot_can_agree_without_its_zero_dates(mariadb_serve
     found = sf.diff(table, pa.table({"id": [1]}), exclude="day")
     assert found.same and "no snapshot" in found.warnings[0]
     assert not sf.diff(table, table)
+
+
+@pytest.mark.parametrize(("allowed", "same"), [(255, False), (256, True)])
+def test_a_tolerance_takes_a_large_double_for_its_value_and_not_its_digits(allowed, same):
+    sides = (pa.table({"id": [1], "v": [2.0**60 + gap]}) for gap in (0, 256))
+    assert sf.diff(*sides, key="id", tolerance={"v": allowed}).same == same
+
+
+@pytest.mark.parametrize("nest", [lambda v: v, lambda v: [None, {"gap": v}]])
+def test_a_condition_drops_no_nanoseconds_of_an_interval(nest):
+    def table(nanoseconds):
+        return pa.table({"id": [1, 2], "v": [None, nest(pa.MonthDayNano((1, 1, nanoseconds)))]})
+
+    assert sf.diff(table(-1000), table(-1000), where="id > 0")
+    with pytest.raises(SchemaError, match="nanoseconds"):
+        sf.diff(table(1), table(2), where="id > 0")
+
+
+@pytest.mark.parametrize("value", ["to_hours({})", "[{{gap: -to_hours({})}}]"])
+def test_an_interval_of_duckdb_never_overflows(tmp_path, value):
+    with duckdb.connect(tmp_path / "a.db") as database:
+        for name, hours in (("long", 2_562_046), ("too_long", 2_562_048)):
+            database.execute(f"create table {name} as select {value.format(hours)} v")
+    assert sf.diff(*[f"duckdb:{tmp_path}/a.db#long"] * 2)
+    with pytest.raises(SchemaError, match="2,562,046 hours"):
+        sf.diff(*[f"duckdb:{tmp_path}/a.db#too_long"] * 2)
+
+
+def test_every_table_includes_a_virtual_one(tmp_path):
+    for word in "ab":
+        with closing(sqlite3.connect(tmp_path / word)) as database:
+            database.executescript(
+                "create table t (n int); create virtual table words using fts5(word);"
+                f" insert into words values ('{word}')"
+            )
+    found = sf.diff(*(f"sqlite:{tmp_path / word}#*" for word in "ab"))
+    assert {name: each.same for name, each in found.items()} == {"t": True, "words": False}
+
+
+def test_a_table_with_a_dot_is_not_taken_for_one_of_a_schema(tmp_path):
+    for n in (1, 2):
+        with duckdb.connect(tmp_path / f"{n}.db") as database:
+            database.execute(
+                f'create schema hr; create table hr.p (n int); create table "hr.p" as select {n} n'
+            )
+    found = sf.diff(*(f"duckdb:{tmp_path}/{n}.db#*" for n in (1, 2)))
+    assert {name: each.same for name, each in found.items()} == {"hr.p": True, '"hr.p"': False}
+
+
+def test_tables_that_a_grant_may_hide_are_no_agreement(mariadb_server):
+    database = mariadb_server.new_database()
+    database.run("create table shown (n int); create table hidden (n int)")
+    user = f"u{database.name}"
+    mariadb_server.as_root(f"create user {user}; grant select on {database.name}.shown to {user}")
+    found = sf.diff(*[f"mysql://{user}@127.0.0.1:{mariadb_server.port}/{database.name}#*"] * 2)
+    assert {name: each.same for name, each in found.items()} == {"shown": True, "*": False}
+    assert sf.diff(*[f"{database.url}#*"] * 2)
+
+
+@pytest.mark.parametrize(
+    ("charset", "codes"), [("cp1250", ("81", "83")), ("sjis", ("8540", "8541"))]
+)
+def test_bytes_that_are_no_character_are_not_read_as_a_question_mark(mysql_server, charset, codes):
+    database = mysql_server.new_database()
+    for name, code in zip("ab", codes, strict=True):
+        database.run(
+            f"create table {name} (v varchar(5) charset {charset});"
+            f" insert into {name} values (x'{code}'), ('§?\"'), (''), (null)"
+        )
+    found = sf.diff(f"{database.url}#a", f"{database.url}#b")
+    assert (found.left, found.only_left, found.same) == (3, 0, False)
+    assert f"'bytes': '{codes[0]}'" in found.problems[0]
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["postgresql://ada:a/{}@127.0.0.1/shop", "mysql://ada:a?{}@127.0.0.1/shop", "password={}"],
+)
+def test_a_url_that_names_no_table_shows_no_password(url):
+    password = uuid.uuid4().hex
+    done = sureflow(url.format(password), "b.csv", expect=2)
+    assert "is no table" in done.stderr
+    assert password not in done.stderr

@@ -148,3 +148,30 @@ def test_padding_is_no_part_of_a_value(two, type_, value, same):
     for database, (own, text) in zip(two, [("char(5)", "ab"), (type_, value)], strict=True):
         database.run(f"create table t (v {own} primary key); insert into t values ('{text}')")
     assert diff(two).same == diff(two[::-1]).same == same
+
+
+@pytest.mark.parametrize(
+    ("type_", "values"),
+    [
+        ("xml", ("""'<?xml version="1.0"?><a/>'""", "'<a/>'")),
+        ("xml[]", ("""array['<?xml version="1.0"?><a/>'::xml]""", "'{<a/>}'")),
+        ("boxed", ("row('null')", "row(null)")),
+        ("boxed[]", ("array[row('null')::boxed]", "array[row(null)::boxed]")),
+    ],
+)
+def test_no_part_of_a_document_is_lost_on_the_way(two, type_, values):
+    for database, value in zip(two, values, strict=True):
+        database.run(
+            f"create type boxed as (body jsonb); create table t (v {type_});"
+            f" insert into t values ({value})"
+        )
+    assert not diff(two)
+    assert sf.diff(*[f"{two[1].url}#t"] * 2)
+
+
+@pytest.mark.parametrize("key", ["id", None])
+def test_an_integer_key_may_be_null(two, key):
+    for database, last in zip(two, ("null", "0"), strict=True):
+        database.run(f"create table t (id int); insert into t values (null), (1), ({last})")
+    found = diff(two, key=key)
+    assert (found.left, found.only_left, found.only_right) == (3, 1, 1)

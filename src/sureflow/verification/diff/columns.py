@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -23,7 +24,7 @@ from sureflow.plan.types import Field, Schema, Value
 
 Convert: TypeAlias = Callable[[Any], Any]
 _DIGITS_OF_A_DOUBLE = 15
-_WHOLE_FLOATS, _WHOLE_DOUBLES = 2**24, 2**53
+_WHOLE_FLOATS, WHOLE_DOUBLES = 2**24, 2**53
 """From here on some integers are missing, so a value's shortest digits name another number."""
 _MICROSECONDS_OF_A_DAY = decimal.Decimal(86_400_000_000)
 
@@ -116,8 +117,11 @@ def _converts(a: t.Type, b: t.Type) -> tuple[Convert, Convert] | None:
         return partial(_nested_as_json, a), _as_json
     if isinstance(a, t.Json | t.String) and isinstance(b, t.List | t.Struct):
         return _as_json, partial(_nested_as_json, b)
-    if isinstance(a, t.List | t.Struct) and _write_alike(a, b):
-        return partial(_nested_as_json, a), partial(_nested_as_json, b)
+    if isinstance(a, t.List) and isinstance(b, t.List):
+        items = _converts(a.element, b.element)
+        return items and (partial(_each_item, items[0]), partial(_each_item, items[1]))
+    if isinstance(a, t.Struct) and isinstance(b, t.Struct):
+        return _struct_converts(dict(a.fields), dict(b.fields))
     if kinds == {t.String, t.Uuid}:
         return (_as_text, _unchanged) if a == t.UUID else (_unchanged, _as_text)
     return None
@@ -137,17 +141,29 @@ def _hash_alike(a: t.Type, b: t.Type) -> bool:
     return a == b or (type(a) is type(b) and isinstance(a, t.Float | t.Timestamp))
 
 
-def _write_alike(a: t.Type, b: t.Type) -> bool:
-    """Whether equal values give equal JSON, which has one type of number and no order of keys."""
-    match a, b:
-        case t.List(element=mine), t.List(element=theirs):
-            return _write_alike(mine, theirs)
-        case t.Struct(fields=own), t.Struct(fields=others) if (
-            dict(own).keys() == dict(others).keys()
-        ):
-            are_distinct = len({name.casefold() for name, _ in own}) == len(own)
-            return are_distinct and all(_write_alike(x, dict(others)[name]) for name, x in own)
-    return a == b or t.NULL in (a, b) or (isinstance(a, t.Number) and isinstance(b, t.Number))
+def _struct_converts(a: dict[str, t.Type], b: dict[str, t.Type]) -> tuple[Convert, Convert] | None:
+    """Fields match by name, as columns do, and take the order of the left side."""
+    mine: dict[str, Convert] = {}
+    theirs: dict[str, Convert] = {}
+    for name, type_ in a.items():
+        other = _spelled(name, b)
+        if other is None or not (converts := _converts(type_, b[other])):
+            return None
+        mine[name], theirs[other] = converts
+    if not len(a) == len(b) == len(theirs):
+        return None
+    return partial(_each_field, mine), partial(_each_field, theirs)
+
+
+def _each_field(converts: dict[str, Convert], array: Any) -> Any:
+    fields = dict(zip(array.type.names, array.flatten(), strict=True))
+    converted = [convert(fields[name]) for name, convert in converts.items()]
+    return pa.StructArray.from_arrays(converted, list(converts), mask=array.is_null())
+
+
+def _each_item(convert: Convert, array: Any) -> Any:
+    offsets = np.append(0, array.value_lengths().fill_null(0).to_numpy().cumsum())
+    return pa.ListArray.from_arrays(offsets, convert(array.flatten()), mask=array.is_null())
 
 
 def _padded_width(type_: t.Type) -> int | None:
@@ -199,9 +215,7 @@ def _as_double(array: Any) -> Any:
 def _unless_kept(text: str | None, double: float) -> str | None:
     if text is None or (number := decimal.Decimal(text)) == double:
         return None
-    return (
-        None if abs(double) < _WHOLE_DOUBLES and number == decimal.Decimal(repr(double)) else text
-    )
+    return None if abs(double) < WHOLE_DOUBLES and number == decimal.Decimal(repr(double)) else text
 
 
 def _as_json(array: Any) -> Any:

@@ -39,10 +39,9 @@ class Partitions(ExitStack):
         found = (
             read_arrow_file(self._path(part), self.schema.names) if part in self._writers else ()
         )
-        batches = list(found)
-        return (
-            pa.concat_batches(batches) if batches else pa.RecordBatch.from_pylist([], self.schema)
-        )
+        if batches := list(found):
+            return pa.concat_batches(batches)
+        return pa.record_batch([pa.nulls(0, field.type) for field in self.schema], self.schema)
 
     def _path(self, part: int) -> Path:
         return self._prefix.with_name(f"{self._prefix.name}-{part}.arrow")

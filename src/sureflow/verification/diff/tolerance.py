@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from sureflow.errors import UsageError
 from sureflow.plan import types as t
-from sureflow.verification.diff.columns import ColumnPair, values_of
+from sureflow.verification.diff.columns import WHOLE_DOUBLES, ColumnPair, values_of
 
 _SECONDS = {"us": "1e-6", "ms": "1e-3", "s": "1", "min": "60", "h": "3600", "d": "86400"}
 _DURATION = re.compile(rf"(.+?)\s*({'|'.join(_SECONDS)})")
@@ -83,6 +83,8 @@ def _position(value: Any) -> Fraction | None:
     match value:
         case bool():
             return None
+        case float() if value.is_integer() and abs(value) >= WHOLE_DOUBLES:
+            return Fraction(value)
         case int() | float() | decimal.Decimal():
             return Fraction(str(value)) if decimal.Decimal(value).is_finite() else None
         case dt.datetime():

@@ -101,6 +101,8 @@ def describe(session: Session, table: TableName, written: Iterable[Field] = ()) 
     columns = {}
     for (name, sql, nullable, default), field in zip(found, arrow, strict=True):
         type_ = t.INT128 if sql == "HUGEINT" else plan_type(field.type, maps=name.lower() in maps)
+        if has_type(sql, "VARIANT"):  # which Arrow gets as the bytes of its encoding
+            type_ = None
         filterable = isinstance(type_, t.String | t.Integer) and type_ != t.INT128
         columns[name] = Column(name, nullable, filterable, sql, type_, default)
     found = cursor.execute(
@@ -128,6 +130,12 @@ def describe(session: Session, table: TableName, written: Iterable[Field] = ()) 
             plain = [name for name in read if {name, quoted(name)} & set(items)]
             constraints.append(Constraint("unique", sql, plain, items=items, also_reads=read))
     return Relation(table, columns, keys, [Field("rowid", t.INT64)], constraints)
+
+
+def has_type(sql: str, pattern: str) -> bool:
+    """Whether a column's type is or holds one of this name. A field's name is not a type's."""
+    unquoted = re.sub(r"""'[^']*'|"[^"]*\"""", "", sql)
+    return bool(re.search(rf"\b({pattern})(?![\w ])", unquoted))
 
 
 def indexes(cursor: Cursor, table: TableName) -> list[tuple[str, bool, list[str]]]:

@@ -28,7 +28,11 @@ def read_definition(session: Session, table: Relation) -> TableDefinition:
         )
     primary_key: tuple[str, ...] = ()
     indexes, keys = [], []
-    parts: list[tuple[str, str | None]] = []
+    parts: list[tuple[str, str | None]] = [
+        (f"the type {column.sql_type} of `{name}`", None)
+        for name, column in table.columns.items()
+        if catalog.has_type(column.sql_type, "MAP|GEOMETRY")
+    ]
     for each in table.constraints:
         own = tuple(each.columns)
         if each.parent:

@@ -30,13 +30,14 @@ from sureflow.io.stores.sql.store import INCOMING, SqlRows, SqlStore
 from sureflow.io.stores.sql.text import SqlText, quoted
 from sureflow.plan.arrow import arrow_type, conform
 from sureflow.plan.rules import Table
-from sureflow.plan.types import INT128, Schema, Type
+from sureflow.plan.types import INT128, INTERVAL, Schema, Type, parts
 
 _SETTINGS = (
     "SET TimeZone = 'UTC'; SET arrow_lossless_conversion = true; SET enable_progress_bar = false"
 )
 _NO_DOWNLOADS: dict[str, Any] = {"autoinstall_known_extensions": False}
 _OPENING = threading.Lock()
+_MOST_HOURS = 2_562_046
 
 
 class _Text(SqlText):
@@ -153,6 +154,9 @@ class DuckDBStore(SqlStore[Session, Relation]):
             for f in wanted
         )
         with rows.open_session() as session, duckdb_errors(f"read `{name}`"):
+            for field in wanted:
+                if INTERVAL in parts(field.type):
+                    _require_short_intervals(session, rows, field.name)
             found = session.cursor.sql(f"SELECT {items} {rows.from_clause}")
             with found.to_arrow_reader(BATCH_ROWS) as reader:
                 yield from (conform(batch, wanted, str(name)) for batch in reader)
@@ -202,6 +206,21 @@ class DuckDBStore(SqlStore[Session, Relation]):
                 _vet(self.path)
                 self._is_vetted = True
             return _open(self.path, read_only=not self._writable)
+
+
+def _require_short_intervals(
+    session: Session, rows: SqlRows[Session, Relation], column: str
+) -> None:
+    """DuckDB lets an interval's time overflow Arrow's nanoseconds. Its text shows nested ones."""
+    hours = rf"regexp_extract_all({quoted(column)}::VARCHAR, '(\d{{7,10}}):\d\d:\d\d', 1)"
+    most = session.value(f"SELECT max(list_max({hours}::BIGINT[])) {rows.from_clause}")
+    if most and most > _MOST_HOURS:
+        raise SchemaError(
+            f"`{rows.info.name}.{column}` holds a value that interval can't hold unchanged",
+            code="SF512",
+            cause=f"its time is over {_MOST_HOURS:,} hours",
+            next_step="read the table through a view that turns the hours into days",
+        )
 
 
 def _vet(path: Path) -> None:

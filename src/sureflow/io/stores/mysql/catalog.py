@@ -180,6 +180,13 @@ def table_names(session: Session, schema: str | None) -> list[str]:
     return sorted(row["name"] for row in found if not row["name"].startswith("_sureflow_"))
 
 
+def may_hide_tables(session: Session, schema: str | None) -> bool:
+    """Only with a grant on the whole database does the server tell that a table is not there."""
+    absent = qualified(TableName("_sureflow_absent", schema or session.database))
+    error = session.attempt(f"SELECT 1 FROM {absent}")
+    return bool(error and "denied" in (error.diagnostic.cause or ""))
+
+
 def other_objects(session: Session, schema: str | None) -> list[str]:
     listings = (
         ("tables", "table", "table_type", "table_type <> 'BASE TABLE'"),
@@ -188,10 +195,7 @@ def other_objects(session: Session, schema: str | None) -> list[str]:
         ("events", "event", "'event'", "TRUE"),
         ("partitions", "table", "'partitions of'", "partition_name IS NOT NULL"),
     )
-    # Only with a grant on the whole database does the server tell that a table is not there.
-    absent = qualified(TableName("_sureflow_absent", schema or session.database))
-    error = session.attempt(f"SELECT 1 FROM {absent}")
-    is_partial = bool(error and "denied" in (error.diagnostic.cause or ""))
+    is_partial = may_hide_tables(session, schema)
     return ["any table on which this user has no grant"] * is_partial + [
         f"{row['kind'].lower().replace('system versioned', 'the history of')} {row['name']}"
         for view, prefix, kind, where in listings

@@ -1,13 +1,16 @@
 """The definitions of MySQL's tables, as a copy reads and makes them."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+
+import numpy as np
 
 from sureflow.io.metadata.definitions import ColumnDefinition, Index, TableDefinition
 from sureflow.io.protocol import TargetTable
 from sureflow.io.stores.mysql import catalog
 from sureflow.io.stores.mysql.catalog import Relation
-from sureflow.io.stores.mysql.session import Session, literal, quoted_list
+from sureflow.io.stores.mysql.session import Session, literal, qualified, quoted, quoted_list
 from sureflow.io.stores.mysql.types import IN_UTC, Column, sql_type
 from sureflow.io.stores.sql.definitions import TableBuilder
 from sureflow.plan import types as t
@@ -18,6 +21,8 @@ _KEY_CHARACTERS = 750
 """An index has 3,072 bytes, a character may take four, and other columns take some."""
 _ROW_CHARACTERS = 12_000
 """A row has 65,535 bytes for its VARCHARs."""
+_PAST_THE_CATALOG = ("utf8mb4", "utf16", "utf16le", "utf32", "gb18030")
+"""These have characters past U+FFFF, such as emoji, for which the catalog shows `?`."""
 
 
 def read_definition(session: Session, table: Relation) -> TableDefinition:
@@ -29,8 +34,16 @@ def read_definition(session: Session, table: Relation) -> TableDefinition:
         length = column.length if column.data_type in ("char", "varchar", "enum", "set") else None
         next_id = (table.next_id or 1) if "auto_increment" in column.extra else None
         comment = column.comment.removesuffix(IN_UTC).strip() or None
+        default = column.default
+        if _may_be_inexact(column):
+            if exact := _exact_default(session, table, column):
+                default = exact
+            else:
+                parts.append((f"whatever the catalog cuts from the default of `{name}`", None))
+        if column.charset in _PAST_THE_CATALOG and "?" in column.declaration:
+            parts.append((f"any emoji that the catalog shows as ? in the labels of `{name}`", None))
         columns[name] = ColumnDefinition(
-            column.nullable, length or None, column.default, comment, next_id, column
+            column.nullable, length or None, default, comment, next_id, column
         )
         if column.is_generated:
             parts.append((f"the expression that generates `{name}`", None))
@@ -54,6 +67,25 @@ def read_definition(session: Session, table: Relation) -> TableDefinition:
     return TableDefinition(
         table.name, "mysql", columns, primary_key, indexes, keys, table.comment or None, parts
     )
+
+
+def _may_be_inexact(column: Column) -> bool:
+    """Whether the default is a constant that the catalog may cut. It gives a FLOAT six digits."""
+    default = column.default or ""
+    if column.data_type == "float":
+        return bool(re.fullmatch(r"'?-?[0.]*[1-9][\d.e+-]*'?", default))
+    is_text = re.fullmatch(r"'(?:[^']|'')*'", default)
+    return bool(is_text) and "?" in default and column.charset in _PAST_THE_CATALOG
+
+
+def _exact_default(session: Session, table: Relation, column: Column) -> str | None:
+    """The server tells that of a NOT NULL column only if the table has a row."""
+    is_float = column.data_type == "float"
+    rows = f"(SELECT 1) one LEFT JOIN {qualified(table.name)} own ON TRUE LIMIT 1"
+    default = f"DEFAULT(own.{quoted(column.name)}){' * 1e0' * is_float}"
+    if (value := session.value(f"SELECT {default} FROM {rows}")) is None:
+        return None
+    return np.format_float_positional(np.float32(value), trim="-") if is_float else literal(value)
 
 
 def exact_collation(session: Session) -> str:
@@ -114,7 +146,13 @@ class MySQLTableBuilder(TableBuilder[Session]):
         if default in (self.now, self.instant) and self.is_native and column.native:
             return f"CURRENT_TIMESTAMP({column.native.scale or 0})"
         is_long = self.column_type(field, column).lower().partition(" ")[0].endswith("text")
-        return f"({default})" if default and is_long else default
+        if not (default and is_long):
+            return default
+        text = default[1:-1].replace("''", "'")
+        if not self.session.is_mariadb and re.search(r"[^ -~]|['\\]", text):
+            # MySQL stores an expression as SQL, whose escapes it then reads by other rules.
+            default = f"CONVERT(x'{text.encode().hex()}' USING utf8mb4)"
+        return f"({default})"
 
     def numbering(self, field: t.Field, column: ColumnDefinition) -> str | None:
         is_key = self.primary_key[:1] == (field.name,) and isinstance(field.type, t.Integer)
@@ -163,7 +201,12 @@ class MySQLTableBuilder(TableBuilder[Session]):
                 self.leave_out(f"the timing of its {key}")
             self._alter(str(key), f"ADD {self.foreign_key(replace(key, timing=''))}")
         comment = literal((self.definition.comment or "")[:2048])
-        self.session.run(f"ALTER TABLE {self.quoted_name} COMMENT = {comment}")
+        changes = [f"COMMENT = {comment}"]
+        # Each ALTER TABLE rounds a FLOAT's default to six digits, unless it sets it anew.
+        for field in (each for each in self.table.schema if isinstance(each.type, t.Float)):
+            if default := self.spelled(self.definition.columns[field.name].default, field.type):
+                changes.append(f"ALTER {quoted(field.name)} SET DEFAULT {default}")
+        self.session.run(f"ALTER TABLE {self.quoted_name} {', '.join(changes)}")
 
     def _alter(self, what: str, change: str) -> None:
         if error := self.session.attempt(f"ALTER TABLE {self.quoted_name} {change}"):

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from sureflow.engines.protocol import BATCH_ROWS
-from sureflow.io.protocol import RECORD, BadRecord
+from sureflow.io.protocol import RECORD, BadRecord, Json
 from sureflow.io.stores.mysql.catalog import Relation
 from sureflow.io.stores.mysql.session import quoted
 from sureflow.io.stores.mysql.types import Column
@@ -21,6 +21,10 @@ from sureflow.plan.types import Schema
 
 _PARSING = csv.ParseOptions(newlines_in_values=True)
 _FEW_ROWS = 8
+_WITHIN_UNICODE = ("", "binary", "latin1", "utf8", "utf8mb3", "utf8mb4")
+"""Any other character set may hold bytes that the server converts to `?`."""
+_NO_TEXT = b"\xff"
+"""Starts the stored bytes of such a value, so that they are no UTF-8."""
 
 
 class Scan:
@@ -66,10 +70,7 @@ class Scan:
             batch = batch.append_column(RECORD, extra.cast(pa.string()))
         for row, fields in sorted(unfit.items()):
             values = (column[row].as_py() for column in texts.columns)
-            record = {
-                name: value if value is None else value.decode(errors="backslashreplace")
-                for name, value in zip(names, values, strict=True)
-            }
+            record = dict(zip(names, map(_as_found, values), strict=True))
             reason = "; ".join(
                 f"`{field.name}` is {record[field.name]!s:.200}, which {field.type} can't hold"
                 for field in fields
@@ -77,6 +78,13 @@ class Scan:
             yield BadRecord(self._table.place_of(record, self._position + row), record, reason)
         self._position += len(batch)
         yield batch.filter([row not in unfit for row in range(len(batch))]) if unfit else batch
+
+
+def _as_found(value: bytes | None) -> str | Json | None:
+    try:
+        return None if value is None else value.decode()
+    except UnicodeDecodeError as error:
+        return {"bytes": error.object.removeprefix(_NO_TEXT).hex()}
 
 
 def _text_sql(column: Column) -> str:
@@ -90,6 +98,10 @@ def _text_sql(column: Column) -> str:
         return f"nullif(concat(json_extract(json_array({name} * 1e0), '$[0]')), 'null')"
     if isinstance(column.type, t.String | t.Json):
         text = f"CAST(CONVERT({name} USING utf8mb4) AS BINARY)"
+        if column.charset not in _WITHIN_UNICODE:
+            stored = f"CAST({name} AS BINARY)"
+            back = f"CAST(CONVERT(CONVERT({name} USING utf8mb4) USING {column.charset}) AS BINARY)"
+            text = f"if({back} = {stored}, {text}, concat(x'{_NO_TEXT.hex()}', {stored}))"
         return f"concat('\"', replace({text}, '\"', '\"\"'), '\"')"
     return f"concat({name})"
 

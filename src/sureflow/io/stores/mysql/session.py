@@ -164,6 +164,8 @@ class Server(SqlServer[Session]):
         own = "max_execution_time = 0, information_schema_stats_expiry = 0"
         try:
             session.run(_SETTINGS.format("max_statement_time = 0" if session.is_mariadb else own))
+            # Or else a new TIMESTAMP column gets a default and an ON UPDATE of the server's own.
+            session.attempt("SET SESSION explicit_defaults_for_timestamp = 1")
             session.run("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
         except BaseException:
             session.close()

@@ -46,6 +46,10 @@ class MySQLStore(SqlStore[Session, Relation]):
         with self.transaction("list the tables") as session:
             return catalog.table_names(session, schema)
 
+    def may_hide_tables(self, schema: str | None) -> bool:
+        with self.transaction("list the tables") as session:
+            return catalog.may_hide_tables(session, schema)
+
     def other_objects(self, schema: str | None) -> list[str]:
         with self.transaction("list the views and routines") as session:
             return catalog.other_objects(session, schema)

@@ -50,6 +50,10 @@ class Column(SqlColumn):
     comment: str
 
     @property
+    def charset(self) -> str:
+        return (self.collation or "").partition("_")[0]
+
+    @property
     def is_generated(self) -> bool:
         return bool(re.search("(virtual|stored) generated", self.extra))
 

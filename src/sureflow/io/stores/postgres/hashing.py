@@ -141,7 +141,7 @@ class _HashedRows(HashedRows):
         if buckets.bounds is not None:
             return f"width_bucket({self._value(first)}, {_array(buckets.bounds)})"
         if isinstance(first.type, t.Integer) and not others:
-            hashed = f"hashint8({self._value(first)})"
+            hashed = f"hashint8(coalesce({self._value(first)}, 0))"
         else:
             hashed = f"""hashtext(encode({self._binary(chosen)}, 'hex') COLLATE "C")"""
         return f"({hashed} & {buckets.count - 1})"

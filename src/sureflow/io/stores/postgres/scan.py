@@ -196,7 +196,7 @@ def _parse(texts: pa.Array, field: Field, faults: dict[int, _Fault]) -> pa.Array
 
 
 def _check_kinds(value: object, type_: t.Type) -> None:
-    """Raise ValueError for JSON text where the type has a number, even if it looks like one."""
+    """Raise ValueError for a string where the type has a number or JSON, even if it spells one."""
     match value, type_:
         case list() as items, t.List() as a:
             for item in items:
@@ -204,7 +204,7 @@ def _check_kinds(value: object, type_: t.Type) -> None:
         case dict() as found, t.Struct() as b:
             for name, field in b.fields:
                 _check_kinds(found.get(name), field)
-        case str(), t.Integer() | t.Decimal():
+        case str(), t.Integer() | t.Decimal() | t.Json():
             raise ValueError
         case str() | decimal.Decimal(), t.Float():
             # Floats that JSON has no number for come as text, and no other may overflow.

@@ -31,7 +31,10 @@ _DEFAULTS = {
     "keepalives_count": 3,
 }
 _SETTINGS = {
+    # A value's text, such as a default's, must mean the same in every database.
     "DateStyle": "ISO",
+    "IntervalStyle": "postgres",
+    "array_nulls": "on",
     "extra_float_digits": "3",
     "standard_conforming_strings": "on",
     "jit": "off",

@@ -167,7 +167,8 @@ def read_sql(value: str, pg: PgType, type_: t.Type) -> str:
     if isinstance(type_, t.Decimal):
         exact = pg.decimal == type_
         return f"{value}::text" if exact else f"round({value}::numeric, {type_.scale})::text"
-    if type_ == t.STRING and pg.name not in ("text", "varchar") and pg.labels is None:
+    # Only a cast keeps the declaration of an XML document.
+    if type_ == t.STRING and pg.name not in ("text", "varchar", "xml") and pg.labels is None:
         return as_text(value)
     return f"{value}::{sql_type(type_, pg)}"
 
@@ -184,19 +185,27 @@ def as_text(value: str) -> str:
     return f"CASE WHEN num_nulls({value}) = 0 THEN concat({value}) END"
 
 
-def unfit_sql(value: str, pg: PgType, type_: t.Type) -> str | None:
-    """Return a condition that is TRUE where `type_` can't hold the value."""
+def unfit_sql(value: str, pg: PgType, type_: t.Type, *, in_json: bool = False) -> str | None:
+    """Return a condition that is TRUE where `type_` can't hold the value.
+
+    `in_json` is for a part of a value that travels as JSON.
+    """
+    in_json = in_json or (isinstance(type_, t.List | t.Struct) and is_nested(pg, type_))
     if pg.element and type_ != t.STRING:
         tests = [f"array_ndims({value}) > 1", f"array_lower({value}, 1) <> 1"]
         inner = type_.element if isinstance(type_, t.List) else type_
-        if element := unfit_sql("item", pg.element, inner):
+        if element := unfit_sql("item", pg.element, inner, in_json=in_json):
             tests.append(f"EXISTS (SELECT FROM (SELECT unnest({value}) item) u WHERE {element})")
         return f"({' OR '.join(tests)})"
     match type_:
         case t.Struct() if pg.fields:
             pairs = zip(pg.fields, type_.fields, strict=True)
-            found = [unfit_sql(f"({value}).{quoted(n)}", a, b) for (n, a), (_, b) in pairs]
+            found = [
+                unfit_sql(f"({value}).{quoted(n)}", a, b, in_json=True) for (n, a), (_, b) in pairs
+            ]
             return f"({' OR '.join(filter(None, found))})" if any(found) else None
+        case t.Json() if in_json:  # Its own `null` would become NULL, and its strings lose quotes.
+            return f"{value} IS NOT NULL"
         case t.Decimal() if pg.decimal == type_:
             return f"{value} = 'NaN'::numeric"
         case t.Decimal():

@@ -89,12 +89,9 @@ class TableBuilder(Generic[S]):
 
     def default(self, field: t.Field, column: ColumnDefinition) -> str | None:
         """Return the default if it is a constant or the time, which mean the same everywhere."""
-        text = column.default or "NULL"
-        while wrapped := _WRAPPED.fullmatch(text):
-            text = wrapped[wrapped.lastindex or 1]
-        if text.upper() == "NULL":
+        if _unwrapped(column.default).upper() == "NULL":
             return None
-        found = self._spelled(text, field.type)
+        found = self.spelled(column.default, field.type)
         if found is None:
             self.leave_out(f"the default of `{field.name}`, {column.default}")
         return found
@@ -147,7 +144,9 @@ class TableBuilder(Generic[S]):
     def text(self, value: str) -> str:
         return self.sql.literal(value)
 
-    def _spelled(self, default: str, type_: t.Type) -> str | None:
+    def spelled(self, default: str | None, type_: t.Type) -> str | None:
+        """Return this store's SQL for a default of the source, if it has any."""
+        default = _unwrapped(default)
         quoted = re.fullmatch(r"'((?:[^']|'')*)'", default)
         value = quoted[1].replace("''", "'") if quoted else default
         if type_ == t.BOOLEAN:
@@ -161,3 +160,10 @@ class TableBuilder(Generic[S]):
         if isinstance(type_, t.Timestamp) and _NOW.fullmatch(default):
             return self.instant if type_ == t.TIMESTAMPTZ else self.now
         return "(CURRENT_DATE)" if type_ == t.DATE and _TODAY.fullmatch(default) else None
+
+
+def _unwrapped(default: str | None) -> str:
+    text = default or "NULL"
+    while wrapped := _WRAPPED.fullmatch(text):
+        text = wrapped[wrapped.lastindex or 1]
+    return text

@@ -47,6 +47,10 @@ class SQLiteStore(SqlStore[Session, Relation]):
         query = f"SELECT name FROM pragma_table_list WHERE schema = 'main' AND {own}"
         return self._listed(query) if schema in (None, "main") else []
 
+    def virtual_tables(self, schema: str | None) -> list[str]:
+        query = "SELECT name FROM sqlite_master WHERE type = 'table' AND NOT rootpage"
+        return self._listed(query) if schema in (None, "main") else []
+
     def other_objects(self, schema: str | None) -> list[str]:
         return self._listed(
             "SELECT iif(type = 'table', 'virtual table', type) || ' ' || name AS name"
