@@ -10,6 +10,7 @@ from typer.core import TyperCommand
 
 from sureflow.cli import tuning
 from sureflow.cli.output import Format, Json, reporting, show, tell
+from sureflow.plan.display import counted
 
 if TYPE_CHECKING:
     from sureflow.project.commands import Finished
@@ -94,7 +95,7 @@ def _show_copy(finished: "Finished") -> None:
     rejected = sum(flow.counts.rejected for flow in report.flows if flow.published)
     show(
         f"copy {report.status.replace('_', ' ')}: {len(landed)} of {len(report.tables)} tables,"
-        f" {sum(table.written for table in landed):,} rows"
+        f" {counted(sum(table.written for table in landed))}"
         + (f", {rejected:,} dead-lettered" if rejected else "")
     )
     if left := sum(note.startswith(NOT_CARRIED) for note in report.notes):

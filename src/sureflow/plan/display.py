@@ -18,6 +18,10 @@ def double_quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def counted(count: int, noun: str = "row") -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def show_value(value: Value) -> str:
     """Text is quoted, so that NULL, 'NULL' and the empty string stay apart."""
     match value:

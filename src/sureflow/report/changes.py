@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sureflow.errors import Diagnostic, Place, UsageError, VerificationError
 from sureflow.graph.changes import Change
+from sureflow.plan.display import counted
 from sureflow.report.findings import Case, Findings
 from sureflow.report.markdown import blocks_markdown
 from sureflow.report.outline import Block, Grid, Heading, Message, Paragraph
@@ -87,7 +88,7 @@ class ChangeReport:
         counts = {"added": found.only_right, "removed": found.only_left, "changed": found.changed}
         parts = [f"{count:,} {what}" for what, count in counts.items() if count]
         parts += ["the columns differ"] * bool(found.problems)
-        return f"{found.right:,} rows: {', '.join(parts) or 'the same'}"
+        return f"{counted(found.right)}: {', '.join(parts) or 'the same'}"
 
     def text(self) -> str:
         lines = []

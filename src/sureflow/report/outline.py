@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from sureflow.plan.display import show_json_value
+from sureflow.plan.display import counted, show_json_value
 from sureflow.report.model import RunReport
 from sureflow.verification.results import Records, TableResult
 
@@ -180,10 +180,10 @@ def _counts(report: RunReport) -> Iterator[Block]:
             "Unaccounted",
         ),
         [
-            (flow.name, flow.outcome.replace("_", " "), flow.in_source, *counted)
+            (flow.name, flow.outcome.replace("_", " "), flow.in_source, *numbers)
             for flow in report.flows
             for c in [flow.counts]
-            for counted in [(c.read, c.written, c.filtered, c.rejected, c.unaccounted)]
+            for numbers in [(c.read, c.written, c.filtered, c.rejected, c.unaccounted)]
         ],
     )
 
@@ -217,7 +217,7 @@ def _tables(report: RunReport) -> Iterator[Block]:
     )
     for table in report.tables:
         if table.deleted is not None:
-            yield Paragraph(f"{table.table}: {table.deleted:,} rows were deleted.")
+            yield Paragraph(f"{table.table}: {counted(table.deleted)} deleted.")
         yield from _mismatch(table)
 
 

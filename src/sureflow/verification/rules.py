@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import UTC, date, datetime, time
 from typing import assert_never
 
-from sureflow.plan.display import json_value, show_json_value
+from sureflow.plan.display import counted, json_value, show_json_value
 from sureflow.plan.expressions import Column, Expr, Measure, SortKey, Try
 from sureflow.plan.logic import TRUE, all_of, is_not_null, is_not_true
 from sureflow.plan.relations import Aggregate, Columns, Filter, Join, Plan, Sort, by_name, select
@@ -77,7 +77,7 @@ def _finding(
             if not value:
                 return Finding()
             bad = data.examples(Filter(rows, _breaks(rule, rows)))
-            return Finding(value, f"{_rows(value)} {'breaks' if value == 1 else 'break'} it", bad)
+            return Finding(value, f"{counted(value)} {'breaks' if value == 1 else 'break'} it", bad)
         case Unique():
             stored = data.local(rows)
             is_unique = stored is not None and is_plainly_unique(stored, rule.columns)
@@ -85,12 +85,12 @@ def _finding(
         case References():
             return _orphans(data, rows, rule)
         case MaxRows():
-            return _whole(max(0, value - rule.count), f"the table has {_rows(value)}")
+            return _whole(max(0, value - rule.count), f"the table has {counted(value)}")
         case MinRows():
-            return _whole(max(0, rule.count - value), f"the table has {_rows(value)}")
+            return _whole(max(0, rule.count - value), f"the table has {counted(value)}")
         case SameRowsAs():
             other = count_rows(data, data.scan(rule.table))
-            detail = f"the table has {_rows(value)}, and `{rule.table}` has {other:,}"
+            detail = f"the table has {counted(value)}, and `{rule.table}` has {other:,}"
             return _whole(abs(value - other), detail)
         case SameRows():
             return _other_rows(data, table, rule)
@@ -106,20 +106,16 @@ def _whole(bad_rows: int, detail: str) -> Finding:
     return Finding(bad_rows, detail, countable=False) if bad_rows else Finding()
 
 
-def _rows(count: int) -> str:
-    return f"{count:,} row{'' if count == 1 else 's'}"
-
-
 def _named(rows: Plan, names: Sequence[str]) -> Columns:
     columns = by_name(rows.columns)
     return tuple(columns[name] for name in names)
 
 
 def _counted(rows: Plan, keys: Columns) -> tuple[Aggregate, Column]:
-    counted = measure("count")
+    size = measure("count")
     taken = any(key.name.casefold() == "rows" for key in keys)
-    count = Column.new("_sureflow_rows" if taken else "rows", counted.type)
-    return Aggregate(rows, tuple(dict.fromkeys(keys)), ((count, counted),)), count
+    count = Column.new("_sureflow_rows" if taken else "rows", size.type)
+    return Aggregate(rows, tuple(dict.fromkeys(keys)), ((count, size),)), count
 
 
 def _groups_and_rows(data: QuerySession, groups: Plan, count: Column) -> tuple[int, int]:
@@ -144,7 +140,7 @@ def _repeats(data: QuerySession, rows: Plan, rule: Unique) -> Finding:
         dict.fromkeys(_spell([example[key.name] for key in keys]) for example in examples[:6])
     )
     are = "key is" if values == 1 else "keys are"
-    detail = f"{values:,} {are} repeated, in {_rows(bad_rows)}: {spelled}"
+    detail = f"{values:,} {are} repeated, in {counted(bad_rows)}: {spelled}"
     return Finding(bad_rows, detail + (", …" if values > 3 else ""), examples)
 
 
@@ -161,7 +157,7 @@ def _orphans(data: QuerySession, rows: Plan, rule: References) -> Finding:
     examples = data.examples(Sort(orphans, order))
     spelled = ", ".join(_spell([example[key.name] for key in keys]) for example in examples)
     detail = (
-        f"{_rows(bad_rows)} with {values:,} value{'' if values == 1 else 's'}"
+        f"{counted(bad_rows)} with {counted(values, 'value')}"
         f" that `{rule.table}` lacks: {spelled}{', …' if values > len(examples) else ''}"
     )
     return Finding(bad_rows, detail, examples)
@@ -187,7 +183,7 @@ def _other_rows(data: QuerySession, table: str, rule: SameRows) -> Finding:
         for example in found.examples
     ]
     detail = (
-        f"{_rows(found.only_left)} only in `{table}`, and {found.only_right:,} only in"
+        f"{counted(found.only_left)} only in `{table}`, and {found.only_right:,} only in"
         f" `{rule.table}`"
     )
     return Finding(max(found.only_left, found.only_right), detail, data.masked(examples))

@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Literal, TypeAlias
 
 from sureflow.graph.model import Graph
+from sureflow.plan.display import counted
 from sureflow.report.check import CheckReport
 from sureflow.report.model import RunReport
 
@@ -134,7 +135,7 @@ def _ran(graph: Graph, report: RunReport) -> dict[str, tuple[Tone, str]]:
             results[flow.name] = ("open", "not verified")
         else:
             unsettled = "not_run" in statuses.get(flow.name, ())
-            results[flow.name] = ("open" if unsettled else "good", f"{rows:,} rows verified")
+            results[flow.name] = ("open" if unsettled else "good", f"{counted(rows)} verified")
     for name in (name for name, found in statuses.items() if "broken" in found):
         results[name] = ("bad", "a rule is broken")
     return results

@@ -6,7 +6,7 @@ from sureflow.errors import PreconditionError
 from sureflow.io.formats import CommitRecord, FilesState
 from sureflow.io.snapshots.marked_records import MarkedRecords, Role
 from sureflow.io.snapshots.tracked_files import Delivery, FileRecords, FolderListing
-from sureflow.plan.display import show_records
+from sureflow.plan.display import counted, show_records
 from sureflow.run.outcome import Outcome
 from sureflow.run.strategies.tracked import TrackedLoad
 from sureflow.run.tracking.comparison import Comparison, FlowRows
@@ -56,7 +56,7 @@ class FilesLoad(TrackedLoad):
         if not (keep_old or any(each.role == Role.DUE for each in deliveries)):
             deliveries = [each for each in deliveries if each.role == Role.NEW]
         new = [each.file.name for each in deliveries if each.role != Role.OLD]
-        note = f"Flow {self.flow.name}: {len(new):,} new files of {self._source}"
+        note = f"Flow {self.flow.name}: {counted(len(new), 'new file')} of {self._source}"
         outcome.notes.append(f"{note}: {_listed(new)}." if new else f"{note}.")
         if listing.repeated:
             names = _listed([each.file.name for each in listing.repeated])

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from sureflow.errors import Diagnostic
 from sureflow.io.protocol import Staging
 from sureflow.io.stores.sql.text import quoted, quoted_list, same_key
-from sureflow.plan.display import show_records
+from sureflow.plan.display import counted, show_records
 from sureflow.run.edits.table_edit import StoredTable
 from sureflow.run.edits.tombstones import out_of_date
 from sureflow.run.outcome import Outcome
@@ -22,8 +22,8 @@ def missing_rows_warnings(
     if missing:
         yield Diagnostic(
             "SF614",
-            f"flow `{flow}`: {missing:,} rows of its source are missing from its tables,"
-            " or differ there",
+            f"flow `{flow}`: its tables are missing {counted(missing)} of its source,"
+            " or have other values there",
             cause=cause,
             next_step="load them with `--reconcile`; if they are late, set or raise `lookback`",
             severity="warning",
@@ -46,7 +46,7 @@ def warn_of_deleted(
         if count:
             outcome.warn(
                 "SF618",
-                f"`{mapping.table.name}` has {count:,} rows that `{source}` no longer has",
+                f"`{mapping.table.name}` has {counted(count)} that `{source}` no longer has",
                 cause=show_records(examples),
                 next_step="to remove such rows in an upsert, set `delete_missing: true`",
             )

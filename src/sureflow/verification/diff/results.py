@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from sureflow.plan.display import json_value, show_value
+from sureflow.plan.display import counted, json_value, show_value
 from sureflow.plan.types import Value
 
 WITHHELD = "(withheld)"
@@ -77,8 +77,8 @@ class TableDiff:
         return str(self)
 
     def summary(self) -> str:
-        by = f"by {', '.join(self.key)}" if self.key else "as bags, with no key"
-        rows = f"{self.left:,} row{'' if self.left == 1 else 's'}"
+        by = f"by {', '.join(self.key)}" if self.key else "as whole rows, with no key"
+        rows = counted(self.left)
         if self.same and self.left == self.right:
             return f"same: {rows}, compared {by}"
         counts = f"{rows} on the left and {self.right:,} on the right"
