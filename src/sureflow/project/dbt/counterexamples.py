@@ -28,15 +28,8 @@ from sureflow.project.dbt.test_to_rule import Meaning, as_written
 from sureflow.prover import verdicts
 from sureflow.prover.explain import replay
 from sureflow.prover.explain.causes import Cause, Kind
-from sureflow.prover.explain.construction import (
-    Constructor,
-    Demand,
-    Input,
-    StoredRows,
-    Style,
-    equals,
-    not_null_column,
-)
+from sureflow.prover.explain.construction import Constructor, Input, StoredRows, Style
+from sureflow.prover.explain.demands import Demand, equals, not_null_column
 from sureflow.prover.explain.inputs import converted
 from sureflow.prover.explain.search import Search
 from sureflow.prover.results import Counterexample

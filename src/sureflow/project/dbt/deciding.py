@@ -21,7 +21,7 @@ from sureflow.project.dbt.suggestions import Suggester
 from sureflow.project.dbt.table_facts import TableFacts, TableInfo
 from sureflow.project.dbt.test_to_rule import Meaning, Settings
 from sureflow.prover import text
-from sureflow.prover.explain.construction import not_null_column
+from sureflow.prover.explain.demands import not_null_column
 from sureflow.prover.results import Step, Verdict
 from sureflow.semantics.interpreter import Unmodelled, run
 

@@ -11,7 +11,7 @@ from sureflow.plan.traversal import bottom_up
 from sureflow.plan.types import Row
 from sureflow.project.dbt.examples import Example
 from sureflow.prover.explain import cases
-from sureflow.prover.explain.construction import Demand, constants, equals, not_null_column
+from sureflow.prover.explain.demands import Demand, constants, equals, not_null_column
 from sureflow.prover.explain.inputs import converted
 from sureflow.prover.explain.partial import Unknown
 

@@ -28,7 +28,7 @@ from sureflow.project.dbt.test_to_rule import Meaning
 from sureflow.prover import text
 from sureflow.prover.explain import suggestions
 from sureflow.prover.explain.cases import is_strict
-from sureflow.prover.explain.construction import not_null_column
+from sureflow.prover.explain.demands import not_null_column
 from sureflow.prover.ranges.casts import same_value
 from sureflow.prover.results import Assumption
 from sureflow.semantics.catalogue import FUNCTIONS

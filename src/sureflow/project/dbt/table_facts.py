@@ -16,7 +16,7 @@ from sureflow.project.dbt.pruning import narrow_prover
 from sureflow.project.dbt.selections import Partial, Selection, selection_of
 from sureflow.prover import verdicts
 from sureflow.prover.consistency import check_assumptions
-from sureflow.prover.explain.construction import not_null_column
+from sureflow.prover.explain.demands import not_null_column
 from sureflow.prover.proving import Prover
 from sureflow.prover.registry import Why
 from sureflow.prover.results import Assumption

@@ -26,7 +26,8 @@ from sureflow.plan.traversal import all_expressions, bottom_up, inputs
 from sureflow.plan.types import Integer, Type, Value
 from sureflow.prover import text
 from sureflow.prover.explain.cases import is_met
-from sureflow.prover.explain.construction import Input, not_null_column
+from sureflow.prover.explain.construction import Input
+from sureflow.prover.explain.demands import not_null_column
 from sureflow.prover.explain.partial import PartialInterpreter, Unknown
 from sureflow.semantics.measures import Record
 from sureflow.semantics.values import key

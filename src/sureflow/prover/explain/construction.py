@@ -27,7 +27,6 @@ from sureflow.plan.expressions import (
     Over,
     columns_in,
     operands,
-    parts_of,
     substitute,
 )
 from sureflow.plan.logic import FALSE, TRUE, any_of, conjuncts, is_not_null, is_null, negation
@@ -35,13 +34,22 @@ from sureflow.plan.traversal import map_expressions, rewrite_plan, tables
 from sureflow.plan.types import Row, Schema, Value
 from sureflow.prover.explain import cases
 from sureflow.prover.explain.cells import plain_value, solve_row
-from sureflow.prover.explain.partial import PICKS_A_VALUE, PartialInterpreter, made_up
+from sureflow.prover.explain.demands import (
+    Columns,
+    Demand,
+    below_measures,
+    columns_read,
+    constants,
+    equals,
+    is_met_by,
+    within_rules,
+)
+from sureflow.prover.explain.partial import PartialInterpreter, made_up
 from sureflow.semantics.interpreter import Meter
 from sureflow.semantics.measures import Record
 from sureflow.semantics.properties import outer_columns
 from sureflow.semantics.values import Unmodelled, key
 
-Columns: TypeAlias = frozenset[Column]
 StoredRows: TypeAlias = tuple[tuple[str, Mapping[str, Value]], ...]
 """Each row with its table. It holds only the cells that matter."""
 
@@ -50,7 +58,6 @@ _MOST_DEAD_ENDS = 80
 """Each join on the path doubles the ways to run into the same one."""
 _MOST_GOAL_WAYS = 12
 _MOST_UNION_PAIRS = 4
-_GIVE_THE_ONLY_VALUE = (*PICKS_A_VALUE, "sum", "avg", "median", "bool_and", "bool_or")
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,45 +79,6 @@ class Input:
     """How many tables it is made from."""
     constant_rows: Sequence[Row] = ()
     """The rows that it has besides those that are made up."""
-
-
-@dataclass(frozen=True, slots=True)
-class Demand:
-    goal: tuple[Expr, ...] = ()
-    """Conditions on the rows, for which every way to meet them is wanted."""
-    side: tuple[Expr, ...] = ()
-    """Conditions for which one way is enough."""
-    need: Columns = frozenset()
-    """The columns to compute, among them all that the other fields read."""
-    same: Columns | None = None
-    """If set, two rows are wanted, which agree on these columns."""
-
-    @staticmethod
-    def of(
-        goal: Sequence[Expr] = (), side: Sequence[Expr] = (), same: Iterable[Column] | None = None
-    ) -> "Demand":
-        agreed = None if same is None else frozenset(same)
-        return Demand(tuple(goal), tuple(side), _read([*goal, *side, *(agreed or ())]), agreed)
-
-    def given(self, conditions: Sequence[Expr]) -> "Demand":
-        if not conditions:
-            return self
-        return replace(self, side=(*self.side, *conditions), need=self.need | _read(conditions))
-
-    def through(self, values: Mapping[Column, Expr]) -> "Demand":
-        """The same demand, on the columns from which `values` are computed."""
-        return Demand(
-            tuple(substitute(each, values) for each in self.goal),
-            tuple(substitute(each, values) for each in self.side),
-            _read(values.get(column, column) for column in self.need),
-            None if self.same is None else _read(values.get(c, c) for c in self.same),
-        )
-
-    def split(self, columns: Columns) -> tuple["Demand", "Demand"]:
-        """What is demanded of these columns alone, and the rest. Each is for one row."""
-        goals, sides = (_by_reach(listed, columns) for listed in (self.goal, self.side))
-        own = Demand(goals[0], sides[0], self.need & columns)
-        return own, Demand(goals[1], sides[1], self.need - columns)
 
 
 class Found(NamedTuple):
@@ -221,7 +189,7 @@ class Constructor:
             except (EvaluationError, Unmodelled) as error:
                 records = ()
                 self.has_raised |= isinstance(error, EvaluationError)
-            if records and (demand is None or _meets(records, demand)):
+            if records and (demand is None or is_met_by(records, demand)):
                 yield found._replace(records=records)
             else:
                 self._turn_back()
@@ -233,7 +201,7 @@ class Constructor:
         # Most operators of a real query only copy columns, so a run of them is taken in one step.
         while isinstance(source, r.Project | r.Alias):
             theirs = self._items_of(source)
-            given = (values.values(), (theirs.get(c, c) for c in _read(values.values())))
+            given = (values.values(), (theirs.get(c, c) for c in columns_read(values.values())))
             if not any(all(isinstance(expr, Column) for expr in each) for each in given):
                 break
             values = {column: substitute(expr, theirs) for column, expr in values.items()}
@@ -262,7 +230,7 @@ class Constructor:
     def _values(self, node: r.Values, demand: Demand, stored: StoredRows) -> Iterator[Found]:
         records = [dict(zip(node.columns, row, strict=True)) for row in node.rows[:40]]
         choices = itertools.combinations(records, 1 if demand.same is None else 2)
-        if chosen := next((each for each in choices if _meets(each, demand)), None):
+        if chosen := next((each for each in choices if is_met_by(each, demand)), None):
             yield Found(chosen, stored)
         else:
             self.conflicts += 1
@@ -272,7 +240,7 @@ class Constructor:
         named = dict(zip(node.schema.names, node.columns, strict=True))
         if table is None or not self.has_rows.get(table.key, True):
             return
-        if (allowed := _within_rules(demand, table.known, named)) is None:
+        if (allowed := within_rules(demand, table.known, named)) is None:
             return
         conditions = [
             e.over(node.columns) for e in table.required if isinstance(e, rules.Condition)
@@ -354,7 +322,7 @@ class Constructor:
                 )
         if first is None and (first := solved(len(stored), {}, {})) is None:
             records = ([{c: cells[c.name] for c in need}] for cells in constant)
-            return next((Found(each, stored) for each in records if _meets(each, demand)), None)
+            return next((Found(each, stored) for each in records if is_met_by(each, demand)), None)
         if demand.same is None:
             return Found([first], stored, passed_on=bool(demand.goal))
         second = solved(len(stored), {column: first[column] for column in demand.same}, first)
@@ -386,7 +354,7 @@ class Constructor:
 
         if not keys:
             yield from self._mapped([Found((), stored)], step, demand)
-        below = _below_measures(demand, [(column, Over(measure)) for column, measure in items])
+        below = below_measures(demand, [(column, Over(measure)) for column, measure in items])
         below = replace(below, need=below.need.union(kept))
         is_found = False
         # One row can't meet a demand such as `count(x) > 1`, which is seen before going further.
@@ -421,12 +389,12 @@ class Constructor:
     def _window(self, node: r.Window, demand: Demand, stored: StoredRows) -> Iterator[Found]:
         items = [item for item in node.items if item[0] in demand.need]
         for column, over in items if demand.same is not None else ():
-            is_apart = over.measure.function == "row_number" and _read(over.partition_by) <= (
-                demand.same or frozenset()
-            )
-            if is_apart and column in _read([*demand.side, *(demand.same or ())]):
+            is_apart = over.measure.function == "row_number" and columns_read(
+                over.partition_by
+            ) <= (demand.same or frozenset())
+            if is_apart and column in columns_read([*demand.side, *(demand.same or ())]):
                 return iter(())
-        below = self.rows(node.source, _below_measures(demand, items), stored)
+        below = self.rows(node.source, below_measures(demand, items), stored)
         return self._mapped(below, lambda rows: self._run.window(items, rows), demand)
 
     def _union(self, node: r.UnionAll, demand: Demand, stored: StoredRows) -> Iterator[Found]:
@@ -483,8 +451,12 @@ class Constructor:
             firsts = [i for i in ((0,) if node.kind == "semi" else (0, 1)) if i not in multiplying]
             firsts = [index for index in firsts if index not in unmatched]
         else:
-            first = int(bool(demand.goal) and _read(demand.goal).isdisjoint(node.left.columns))
-            is_done = first in unmatched and _read(demand.goal).isdisjoint(sides[1 - first].columns)
+            first = int(
+                bool(demand.goal) and columns_read(demand.goal).isdisjoint(node.left.columns)
+            )
+            is_done = first in unmatched and columns_read(demand.goal).isdisjoint(
+                sides[1 - first].columns
+            )
             firsts = [] if is_done else [first]
         for index in firsts:
             yield from self._matched(sides[index], sides[1 - index], parts, demand, stored)
@@ -493,7 +465,7 @@ class Constructor:
         self, source: r.Plan, padding: Mapping[Column, Literal], demand: Demand, stored: StoredRows
     ) -> Iterator[Found]:
         cells = {column: padding[column].value for column in demand.need if column in padding}
-        is_padding_the_goal = not _read(demand.goal).isdisjoint(padding)
+        is_padding_the_goal = not columns_read(demand.goal).isdisjoint(padding)
         for found in self.rows(source, demand.through(padding), stored):
             records = [{**record, **cells} for record in found.records]
             yield Found(records, found.stored, found.passed_on and not is_padding_the_goal)
@@ -517,7 +489,9 @@ class Constructor:
         ]
         present = [is_not_null(each) for pair in equated for each in pair if columns_in(each)]
         demand = demand.given([*present, *parts])
-        same = None if demand.same is None else demand.same & own | _read(a for a, _ in equated)
+        same = (
+            None if demand.same is None else demand.same & own | columns_read(a for a, _ in equated)
+        )
         conflicts, is_found = self.conflicts, False
         for found in self._one_after_the_other((ours, same), (theirs, None), demand, stored):
             is_found = True
@@ -590,26 +564,6 @@ class Constructor:
         )
 
 
-def equals(column: Column, value: Value) -> Expr:
-    if value is None:
-        return is_null(column)
-    return Call("not_distinct", (column, Literal(value, column.type)), t.BOOLEAN)
-
-
-def _read(exprs: Iterable[Expr]) -> Columns:
-    return frozenset(c for e in exprs for c in ((e,) if isinstance(e, Column) else columns_in(e)))
-
-
-def _by_reach(
-    conditions: Sequence[Expr], columns: Columns
-) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:
-    """Those that read only these columns, and the others."""
-    inside, outside = list[Expr](), list[Expr]()
-    for condition in conditions:
-        (inside if columns.issuperset(columns_in(condition)) else outside).append(condition)
-    return tuple(inside), tuple(outside)
-
-
 def _casts_of_text(expr: Expr) -> Iterator[Expr]:
     """The casts of a text column that are computed for every row, and fail on most text."""
     if isinstance(expr, Cast) or (isinstance(expr, Opaque) and expr.name == "cast"):
@@ -619,18 +573,6 @@ def _casts_of_text(expr: Expr) -> Iterator[Expr]:
     if not isinstance(expr, Column | Case):
         for operand in operands(expr):
             yield from _casts_of_text(operand)
-
-
-def constants(record: Record) -> dict[Column, Expr]:
-    return {column: Literal(value, column.type) for column, value in record.items()}
-
-
-def _meets(records: Sequence[Record], demand: Demand) -> bool:
-    if len(records) != (1 if demand.same is None else 2):
-        return False
-    agree = all(key(records[0][c]) == key(records[-1][c]) for c in demand.same or ())
-    conditions = (*demand.goal, *demand.side)
-    return agree and all(cases.is_met(each, record) for each in conditions for record in records)
 
 
 def _clash(rule: rules.Unique, a: Mapping[str, Value], b: Mapping[str, Value]) -> bool:
@@ -644,67 +586,3 @@ def _clashing(
 ) -> rules.Unique | None:
     cells = {column.name: value for column, value in row.items()}
     return next((rule for rule in keys for other in others if _clash(rule, cells, other)), None)
-
-
-def _within_rules(
-    demand: Demand, known: Sequence[rules.Rule], named: Mapping[str, Column]
-) -> Demand | None:
-    """None if the rules leave no room for the demand. A key that NULL escapes asks for a NULL."""
-    wanted = 1 if demand.same is None else 2
-    if any(isinstance(rule, rules.MaxRows) and rule.count < wanted for rule in known):
-        return None
-    present = {named[name] for name in map(not_null_column, known) if name}
-    if any(is_null(column) in demand.goal for column in present & demand.need):
-        return None
-    for rule in known if demand.same is not None else ():
-        if isinstance(rule, rules.Unique):
-            columns = [named[name] for name in rule.columns]
-            if (demand.same or frozenset()).issuperset(columns):
-                nullable = [
-                    c for c in columns if c not in present and is_not_null(c) not in demand.side
-                ]
-                if not (rule.or_null and nullable):
-                    return None
-                demand = demand.given([is_null(nullable[0])])
-    return demand
-
-
-def not_null_column(rule: rules.Rule) -> str | None:
-    """The column, if all that the rule says is that it is not NULL."""
-    match rule:
-        case rules.Condition(expr=Call("not", (Call("is_null", (Column(name=name),)),))):
-            return name
-    return None
-
-
-def _below_measures(demand: Demand, items: Sequence[tuple[Column, Over]]) -> Demand:
-    """The demand on a row that is alone in its group. What can't be told so is left to a check."""
-    values = {column: _of_one_row(over.measure) for column, over in items}
-    told = {column: value for column, value in values.items() if value is not None}
-    kept = demand.split(demand.need - (values.keys() - told.keys()))[0]
-    same = None if demand.same is None else demand.same & kept.need
-    below = replace(kept, same=same).through(told)
-    return replace(below, need=below.need | _read(e for _, over in items for e in parts_of(over)))
-
-
-def _of_one_row(measure: Measure) -> Expr | None:
-    null, one, zero = (Literal(value, measure.type) for value in (None, 1, 0))
-    if measure.opaque:
-        return None
-    if measure.function in ("row_number", "rank", "dense_rank"):
-        return one
-    if measure.function in ("lag", "lead"):
-        return measure.args[2] if len(measure.args) > 2 else null
-    value: Expr
-    if measure.function == "count":
-        value, null = (
-            Case(((is_not_null(measure.args[0]), one),), zero, one.type) if measure.args else one,
-            zero,
-        )
-    elif measure.function in _GIVE_THE_ONLY_VALUE:
-        value = measure.args[0]
-        if value.type != measure.type:
-            value = Cast(value, measure.type)
-    else:
-        return None
-    return Case(((measure.filter, value),), null, measure.type) if measure.filter else value
