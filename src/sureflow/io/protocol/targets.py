@@ -119,6 +119,8 @@ class Load:
     """On a cluster, only these may read and write rows. None unless the store has `executor_io`."""
     together: "Mapping[TableName, Staging | None]" = field(default_factory=dict, compare=False)
     """The other tables that its transaction will publish, and their stagings if they are built."""
+    edits_stored_rows: bool = False
+    """Whether publishing may delete or end stored rows, which frees their unique values."""
 
 
 @dataclass(frozen=True, slots=True)

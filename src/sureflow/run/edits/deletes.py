@@ -18,6 +18,7 @@ from sureflow.io.metadata.json_records import value_from_json
 from sureflow.io.protocol import RECORD, BadRecord, Staging
 from sureflow.io.rows.changes import can_look_up, look_up
 from sureflow.io.rows.spool import Spool
+from sureflow.io.snapshots.read_errors import short_read
 from sureflow.io.stores.sql.text import quoted_list, same_key
 from sureflow.plan.arrow import arrow_type, to_arrow
 from sureflow.plan.display import show_records
@@ -160,11 +161,15 @@ def source_keys(target: FlowTarget, outcome: Outcome) -> Dataset | None:
         if (table := pipeline.scanned_table) is None or table in env.inputs.views:
             yield from session.batches(pipeline.driving_table)
             return
-        for item in env.inputs.snapshot(table).read(None, pipeline.record_schema.names):
+        snapshot, read = env.inputs.snapshot(table), 0
+        for item in snapshot.read(None, pipeline.record_schema.names):
             if isinstance(item, BadRecord):
                 bad.append(item)
             else:
+                read += item.num_rows
                 yield item
+        if read + len(bad) != snapshot.count():
+            raise short_read(table, read + len(bad), snapshot.count())
 
     def keys_of(records: Iterator[pa.RecordBatch], steps: RowPipeline) -> Spool:
         rows = Spool(pipeline.record_schema, session.folder, records)

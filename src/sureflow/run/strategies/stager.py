@@ -144,6 +144,7 @@ class Stager:
             recompute=self._recompute,
             workers=self._env.executor.workers,
             together=self._target.together,
+            edits_stored_rows=settings.history if replayed else settings.edits_stored_rows,
         )
         return self._env.retrying(lambda: self._target.store.staging(load))
 

@@ -100,7 +100,7 @@ class Builder(CheckBuilder):
         if self.mode == "upsert" and self.key:
             rewritten = f"SELECT FROM {INCOMING} mine WHERE {same_key('mine', 'kept', self.key)}"
             table = f"(SELECT * FROM {table} kept WHERE NOT EXISTS ({rewritten})) kept"
-        if self.mode != "replace":
+        if self.rows_stay:
             yield Check(self.taken(index, table), index.text)
         yield Check(self.taken(index, _OTHERS), index.text, across_partitions=True)
 

@@ -8,7 +8,7 @@ from sureflow.io.protocol import RefusedError
 from sureflow.io.stores.postgres.catalog import Relation, column_names, with_heirs
 from sureflow.io.stores.postgres.constraints import ENFORCED
 from sureflow.io.stores.postgres.session import Session, literal
-from sureflow.io.stores.sql.text import quoted
+from sureflow.io.stores.sql.text import quoted, quoted_list
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,10 +45,10 @@ class Definitions:
             f" FROM pg_constraint WHERE {outside} AND confdeltype NOT IN ('a', 'r')"
         ):
             refused = RefusedError(
-                f"replacing `{table.name}` would delete or change rows of `{row['child']}`",
+                f"removing rows of `{table.name}` would delete or change rows of `{row['child']}`",
                 code="SF566",
                 cause=row["definition"],
-                next_step="replace the whole partitioned table, or use `mode: upsert`",
+                next_step="load the whole partitioned table, or upsert with no deletes",
             )
             refused.definition = row["definition"]
             raise refused
@@ -134,6 +134,24 @@ class Definitions:
 
     def _drop_if_allowed(self, definitions: list[Definition]) -> None:
         self._dropped += [each for each in definitions if not self._session.attempt(each.drop)]
+
+
+def would_cascade(session: Session, table: Relation, where: str) -> bool:
+    """Whether a foreign key may delete or change other rows, if those `where` are deleted."""
+    for key in session.rows(
+        f"""SELECT conrelid::regclass AS child, confrelid::regclass AS parent,
+            {column_names("conrelid", "conkey")} AS own,
+            {column_names("confrelid", "confkey")} AS theirs,
+            (SELECT bool_and(has_table_privilege(id, 'SELECT') AND NOT row_security_active(id))
+                FROM unnest(ARRAY[conrelid, confrelid]) id) AS is_visible
+        FROM pg_constraint
+        WHERE confrelid IN ({_with_heirs([table])}) AND confdeltype NOT IN ('a', 'r')"""
+    ):
+        parents = f"SELECT {quoted_list(key['theirs'])} FROM {key['parent']} WHERE {where}"
+        children = f"SELECT FROM {key['child']} WHERE ({quoted_list(key['own'])}) IN ({parents})"
+        if not key["is_visible"] or session.value(f"EXISTS ({children})"):
+            return True
+    return False
 
 
 def unrestored(definition: str, error: SureflowError) -> RefusedError:

@@ -18,7 +18,7 @@ from sureflow.io.stores.postgres.catalog import Relation
 from sureflow.io.stores.postgres.commit_log import CommitLog, creating_alone
 from sureflow.io.stores.postgres.definitions import SEQUENCES_OF_COLUMN
 from sureflow.io.stores.postgres.destination import Destination
-from sureflow.io.stores.postgres.indexes import Definitions, is_published, unrestored
+from sureflow.io.stores.postgres.indexes import Definitions, is_published, unrestored, would_cascade
 from sureflow.io.stores.postgres.scan import ADDRESS, Scan
 from sureflow.io.stores.postgres.session import Session, literal, text_array
 from sureflow.io.stores.postgres.snapshots import SNAPSHOT_HOLDER
@@ -68,10 +68,12 @@ class Transaction(SqlTransaction[Session, Destination]):
                 # Its rows may get another parent only later in this transaction.
                 self._definitions.drop_forward_references([other.existing, rows.info])
         places = text_array(address[address.index("(") :] for address in found)
-        session.run(
-            f"DELETE FROM {name} WHERE ctid = ANY ({places}::tid[])"
-            f" AND {ADDRESS} IN (SELECT unnest({text_array(found)}))"
+        doomed = (
+            f"ctid = ANY ({places}::tid[]) AND {ADDRESS} IN (SELECT unnest({text_array(found)}))"
         )
+        if found and would_cascade(session, rows.info, doomed):
+            self._definitions.drop_references_to(rows.info, ())
+        session.run(f"DELETE FROM {name} WHERE {doomed}")
         return len(found)
 
     def prepare(self, destination: Destination) -> Destination | None:

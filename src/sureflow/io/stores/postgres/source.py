@@ -17,10 +17,28 @@ from sureflow.io.stores.postgres.scan import Scan
 from sureflow.io.stores.postgres.session import Session, literal
 from sureflow.io.stores.postgres.snapshots import Snapshot
 from sureflow.io.stores.postgres.types import DAYS, plan_type
-from sureflow.io.stores.sql.source import LiveTable, Snapshots, SqlReader, hidden_columns_warning
+from sureflow.io.stores.sql.source import (
+    LiveTable,
+    Snapshots,
+    SqlReader,
+    hidden_columns_warning,
+    snapshot_gone,
+)
 from sureflow.io.stores.sql.text import quoted
 from sureflow.plan import types as t
 from sureflow.plan.types import Field, Schema, Value
+
+_RELOADED = """
+    WITH own AS MATERIALIZED (SELECT relation FROM pg_locks WHERE pid = pg_backend_pid())
+    SELECT relation::regclass AS name FROM own LEFT JOIN pg_class c ON c.oid = relation
+    WHERE (pg_identify_object('pg_class'::regclass, relation, 0)).type = 'table'
+        AND (c.oid IS NULL OR relkind = 'r' AND (
+            relfilenode NOT IN (0, pg_relation_filenode(relation))
+            OR relispartition <> (pg_partition_root(relation) IS NOT NULL)))"""
+"""The tables that this transaction has read, and whose storage is not the snapshot's.
+
+A query of `pg_class` sees the snapshot, while the functions see the present.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,6 +97,9 @@ def row_security_warning(table: TableName, effect: str) -> Diagnostic:
 
 class _TableSnapshot(LiveTable[Snapshot, Relation]):
     def inspect(self, session: Session, reader: SqlReader[Session, Relation]) -> None:
+        for row in session.rows(_RELOADED):
+            cause = f"`{row['name']}` has since been truncated, rewritten, created or attached"
+            raise snapshot_gone(reader.name, cause)
         self.notes = [
             f"`{reader.name}.{name}` declares no scale, and is read as {scale}."
             for name, scale in reader.measured.items()
@@ -99,16 +120,28 @@ class _TableSnapshot(LiveTable[Snapshot, Relation]):
         return {"table": f"{server}/{self.relation.oid}", "xmin": self.snapshot.oldest_unseen}
 
     def has_writes_below(self, column: str, start: Value, since: Json | None) -> bool:
-        """Each row has the id of the transaction that wrote it. A view's rows have none."""
+        """Each row has the id of the transaction that wrote it. A view's rows have none.
+
+        Rows also change with the catalog, by a new partition, column, default or enum label.
+        """
         now, reached = self.marker(), self.reached(column, start)
         if not (since and reached) or self.relation.kind not in ("r", "p"):
             return True
         if since.get("table") != now["table"] or not 0 <= now["xmin"] - since["xmin"] < 1 << 30:
             return True
         is_newer = f"age(xmin) <= age('{since['xmin'] % (1 << 32)}'::xid)"
+        heirs = catalog.with_heirs(str(self.relation.oid))
+        attached = f"ARRAY(SELECT inhrelid FROM pg_inherits WHERE {is_newer})"
+        signs = [
+            f"pg_class WHERE oid IN ({heirs}) AND relkind = 'f'",
+            f"pg_attribute WHERE attrelid = {self.relation.oid} AND {is_newer}",
+            f"pg_attrdef WHERE adrelid = {self.relation.oid} AND {is_newer}",
+            f"pg_enum WHERE {is_newer}",
+            f"{self.relation.sql} WHERE NOT {reached}"
+            f" AND ({is_newer} OR tableoid IN ({catalog.with_heirs(attached)}))",
+        ]
         with self.snapshot.reading(self.relation.name) as session:
-            rows = f"SELECT FROM {self.relation.sql} WHERE NOT {reached} AND {is_newer}"
-            return bool(session.value(f"EXISTS ({rows})"))
+            return any(session.value(f"EXISTS (SELECT FROM {sign})") for sign in signs)
 
     def reached(self, column: str, start: Value) -> str | None:
         stored, name = self.relation.columns[column].type.name, quoted(column)

@@ -38,6 +38,8 @@ class CheckBuilder:
     def __init__(self, store: SqlStore[Any, Any], destination: Destination[Any]) -> None:
         self.store, self.sql, self.destination = store, store.sql, destination
         self.key, self.mode = destination.table.key, destination.staging.load.mode
+        self.rows_stay = self.mode != "replace" and not destination.staging.load.edits_stored_rows
+        """Whether the stored rows are known to stay, but for those that an upsert overwrites."""
 
     def build(self, session: SqlSession, loaded: Sequence[TableName]) -> Iterator[Check]:
         destination = self.destination
@@ -54,6 +56,8 @@ class CheckBuilder:
                 yield Check(f"SELECT {RECORD} FROM {rows} WHERE NOT ({each.condition})", each.text)
             elif each.parent:
                 yield from self._foreign_key(session, each, each.parent, loaded)
+            elif load.edits_stored_rows and (each.operators or each.condition != "TRUE"):
+                continue  # a history's versions get their ends only when they are published
             elif each.operators or not (is_checked and set(self.key) <= set(each.columns)):
                 yield from self.conflicts(each)
                 yield Check(self._repeats(each), each.text)
@@ -73,7 +77,7 @@ class CheckBuilder:
         has_trigger = self.store.has_insert_trigger(session, table)
         if not (has_trigger or self.needs_trial()) or not set(written) <= set(table.columns):
             return
-        if has_trigger and self.mode == "replace" and session.rows(f"SELECT 1 FROM {name} LIMIT 1"):
+        if has_trigger and not self.rows_stay and session.rows(f"SELECT 1 FROM {name} LIMIT 1"):
             return
         columns = self.sql.quoted_list(n for n in written if not table.columns[n].is_generated)
         is_new = "TRUE"
@@ -99,7 +103,7 @@ class CheckBuilder:
 
     def conflicts(self, index: Constraint) -> Iterator[Check]:
         """Find the rows whose unique value the table has already, in a row that stays."""
-        if self.mode != "replace":
+        if self.rows_stay:
             table = self.sql.qualified(self.destination.name)
             yield Check(self.taken(index, table, self.key), index.text)
 
