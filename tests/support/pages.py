@@ -25,7 +25,9 @@ def run_page(page):
             Path(file).parent.mkdir(parents=True, exist_ok=True)
             Path(file).write_text(text, encoding="utf-8")
         elif language == "python":
-            exec(compile(text, str(page), "exec"), variables)
+            # With the page's own line numbers, since Hypothesis reads a function's source.
+            above = page.read_text(encoding="utf-8").partition(text)[0].count("\n")
+            exec(compile("\n" * above + text, str(page), "exec"), variables)
         else:
             for session in text.split("$ sureflow")[1:]:
                 _run_command(*session.splitlines())
