@@ -162,10 +162,7 @@ def test_a_copy_to_postgres_and_back_keeps_its_schema(mysql, postgres, tmp_path)
 
 @pytest.fixture
 def database(mariadb_server):
-    """Dropped afterwards: no trigger is tried on a server with a table that has no transactions."""
-    made = mariadb_server.new_database()
-    yield made
-    made.run(f"DROP DATABASE {made.name}")
+    return mariadb_server.new_database()
 
 
 def test_a_table_without_transactions_is_no_target(folder, database):

@@ -210,8 +210,6 @@ RAISES = {
     "postgres": "CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS"
     " 'BEGIN IF NEW.id = 2 THEN RAISE ''no''; END IF; RETURN NEW; END';"
     " CREATE TRIGGER g AFTER INSERT ON t FOR EACH ROW EXECUTE FUNCTION f()",
-    "mariadb": "CREATE TRIGGER g AFTER INSERT ON t FOR EACH ROW"
-    " IF NEW.id = 2 THEN SIGNAL SQLSTATE '45000'; END IF",
     "sqlite": "CREATE TRIGGER g AFTER INSERT ON t WHEN NEW.id = 2"
     " BEGIN SELECT RAISE(ABORT, 'no');END",
 }
@@ -221,6 +219,23 @@ RAISES = {
 def test_a_row_that_a_trigger_refuses_is_dead_lettered(database, kind):
     source = database("sqlite", "CREATE TABLE t (id INT); INSERT INTO t VALUES (1), (2), (3)")
     target = database(kind, f"CREATE TABLE t (id BIGINT PRIMARY KEY); {RAISES[kind]}")
+    sf.copy(source.url, target.url, on_error="dead_letter")
+    assert target.run("SELECT id FROM t ORDER BY 1") == [(1,), (3,)]
+
+
+def test_a_trigger_is_tried_only_if_each_table_of_the_server_can_be_rolled_back(
+    database, own_mariadb_server
+):
+    source = database("sqlite", "CREATE TABLE t (id INT); INSERT INTO t VALUES (1), (2), (3)")
+    target, other = (own_mariadb_server.new_database() for _ in range(2))
+    target.run(
+        "CREATE TABLE t (id BIGINT PRIMARY KEY); CREATE TRIGGER g AFTER INSERT ON t FOR EACH ROW"
+        " IF NEW.id = 2 THEN SIGNAL SQLSTATE '45000'; END IF"
+    )
+    other.run("CREATE TABLE audit (id INT) ENGINE = MyISAM")
+    with pytest.raises(SureflowError, match="refuses the rows"):
+        sf.copy(source.url, target.url, on_error="dead_letter")
+    other.run("DROP TABLE audit")
     sf.copy(source.url, target.url, on_error="dead_letter")
     assert target.run("SELECT id FROM t ORDER BY 1") == [(1,), (3,)]
 

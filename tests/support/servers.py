@@ -312,6 +312,12 @@ def mariadb_server():
     yield from _serve(MariaDB, "pymysql")
 
 
+@pytest.fixture
+def own_mariadb_server():
+    """For a test that other tests' databases would disturb."""
+    yield from _serve(MariaDB, "pymysql")
+
+
 @pytest.fixture(scope="session")
 def mysql_server():
     yield from _serve(MySQL, "pymysql")
