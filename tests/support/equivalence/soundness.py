@@ -105,7 +105,7 @@ def batch(seed, stop_early=False):
         contextlib.suppress(VerificationError),
         one_context(),
         # Most of the time would go to searches that find nothing, and to notes.
-        mock.patch.multiple(refuting, _TRIES=40, _QUICK_TRIES=20),
+        mock.patch.multiple(refuting, _TRIES=40, _QUICK_TRIES=20, _SEEDED_TRIES=20),
         mock.patch.object(comparing, "MUCH_WORK", comparing.LITTLE_WORK),
         mock.patch.object(comparing.Prover, "open_sites", lambda _: []),
     ):

@@ -1,4 +1,4 @@
-"""A plan that is cheaper to interpret: `FROM a, b, c WHERE …` with each test as early as it can be.
+"""A plan that is cheaper to interpret: each test as early as it can be, and no spare column.
 
 It may raise on other rows, and break ties otherwise. So it is only used to search.
 """
@@ -8,6 +8,7 @@ from dataclasses import replace
 from sureflow.plan import relations as r
 from sureflow.plan.expressions import Expr, columns_in
 from sureflow.plan.logic import all_of, conjuncts
+from sureflow.plan.narrowing import narrowed, needed_for
 from sureflow.plan.traversal import rewrite_plan
 
 
@@ -18,6 +19,13 @@ def with_joins_ordered(plan: r.Plan) -> r.Plan:
         return _filtered(node.source, list(conjuncts(node.condition)))
 
     return rewrite_plan(plan, ordered)
+
+
+def without_unread_columns(plan: r.Plan) -> r.Plan:
+    needed = needed_for(plan, plan.columns)
+    return narrowed(
+        plan, needed, lambda scan: r.select(scan, tuple(c for c in scan.columns if c in needed))
+    )
 
 
 def _filtered(source: r.Plan, tests: list[Expr]) -> r.Plan:

@@ -5,16 +5,19 @@ import decimal
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 
 from sureflow.errors import EvaluationError
 from sureflow.plan import relations as r
 from sureflow.plan import types as t
 from sureflow.plan.expressions import Column, Literal
 from sureflow.plan.rules import Table
+from sureflow.prover.equivalence.changes import Changes
 from sureflow.prover.equivalence.examples import Example
-from sureflow.prover.equivalence.join_order import with_joins_ordered
+from sureflow.prover.equivalence.join_order import with_joins_ordered, without_unread_columns
 from sureflow.prover.equivalence.proving import Pair
 from sureflow.prover.equivalence.results import Difference
+from sureflow.prover.equivalence.seeds import constructed, past_limits
 from sureflow.prover.explain import replay
 from sureflow.prover.explain.inputs import Database
 from sureflow.prover.explain.search import Result, Search
@@ -26,7 +29,7 @@ from sureflow.semantics.properties import pin_clock
 from sureflow.semantics.values import key
 
 _SOME_MOMENT = dt.datetime(2024, 1, 2, tzinfo=dt.UTC)
-_QUICK_TRIES, _TRIES = 60, 1500
+_QUICK_TRIES, _SEEDED_TRIES, _TRIES = 60, 600, 1500
 _MOST_WORK = 500_000
 _MODERATE = 1e9
 """Larger doubles would swallow small ones in a sum, depending on the order of the rows."""
@@ -46,14 +49,16 @@ class Refuter:
     ) -> None:
         self._plans, self._has_ties, self._rounds = plans, has_ties, rounds
         columns = plans[0].columns + plans[1].columns
+        self._pinned = [pin_clock(plan, _SOME_MOMENT) for plan in plans]
         parts = []
-        for side, plan in enumerate(plans):
+        for side, plan in enumerate(self._pinned):
             values = (c if c in plan.columns else Literal(None, c.type) for c in columns)
             items = ((Column.new("", v.type), v) for v in (Literal(side, t.INT32), *values))
-            parts.append(r.Project(pin_clock(plan, _SOME_MOMENT), tuple(items)))
+            parts.append(r.Project(plan, tuple(items)))
         self._both = r.UnionAll(tuple(parts), r.new_columns(parts[0].columns))
         self._places = {column: index for index, column in enumerate(columns, 1)}
-        self._search = Search(Prover(with_joins_ordered(self._both), tables, goals), [], [])
+        cheaper = without_unread_columns(with_joins_ordered(self._both))
+        self._search = Search(Prover(cheaper, tables, goals), [], [])
 
     def can_replay(self, pairs: Sequence[Pair]) -> bool:
         return replay.is_replayable(self._replayable(pairs))
@@ -99,7 +104,33 @@ class Refuter:
         return differs
 
     def quickly(self, pairs: Sequence[Pair]) -> Database | None:
-        return self._found(pairs, [], _QUICK_TRIES)
+        found = self._found(pairs, [], _QUICK_TRIES)
+        if found is None and self._seeds:
+            found = self._found(pairs, self._seeds, _SEEDED_TRIES)
+        if found is None:
+            found = next((each for each in self._past_limits if self._is_found(each, pairs)), None)
+        return found
+
+    def _is_found(self, database: Database, pairs: Sequence[Pair]) -> bool:
+        return self._search.inputs.are_allowed(database) and self.shows(database, pairs)
+
+    @cached_property
+    def _seeds(self) -> list[Database]:
+        found = (
+            seed
+            for ours, theirs in (self._pinned, self._pinned[::-1])
+            for seed in constructed(ours, Changes(ours, theirs), self._search.inputs)
+        )
+        return list({repr(seed): seed for seed in found}.values())
+
+    @cached_property
+    def _past_limits(self) -> list[Database]:
+        return [
+            each
+            for ours, theirs in (self._pinned, self._pinned[::-1])
+            for seed in self._seeds[-1:]
+            for each in past_limits(ours, Changes(ours, theirs), seed, self._search.inputs)
+        ]
 
     def thoroughly(self, pairs: Sequence[Pair], examples: Iterable[Example]) -> Database | None:
         seeds = [self._database(example) for example in examples]
