@@ -7,6 +7,7 @@ from functools import partial
 import duckdb
 
 from benchmarks.measure import Pair, Side, project
+from tests.support import tpc
 
 PROJECT = """
 connections: {out: 'parquet:out'}
@@ -19,8 +20,17 @@ def pairs(folder):
     path = project(folder, PROJECT)
     duckdb.sql("SELECT range AS id FROM range(100)").write_parquet(str(path / "a.parquet"))
     for setting in SETTINGS:
-        ours, without = (_side(path, patch) for patch in ("pass", f"tuning.{setting} = int"))
-        yield Pair(f"A load of 100 rows with `{setting}`", "without it", 1, ours, without)
+        yield _pair("100 rows", path, setting)
+    (path / "a.parquet").unlink()
+    (path / "a.parquet").symlink_to(tpc.files("h", 1)["lineitem"])
+    yield _pair(
+        "`lineitem`", project(path, PROJECT.replace(", key: [id]", "")), "keep_freed_memory"
+    )
+
+
+def _pair(rows, path, setting):
+    ours, without = (_side(path, patch) for patch in ("pass", f"tuning.{setting} = int"))
+    return Pair(f"A load of {rows} with `{setting}`", "without it", 1, ours, without)
 
 
 def _side(path, patch):

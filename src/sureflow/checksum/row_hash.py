@@ -16,8 +16,8 @@ from sureflow.checksum.terms import Lanes, Terms
 Counts: TypeAlias = npt.NDArray[np.int64]
 Bytes: TypeAlias = npt.NDArray[np.uint8]
 
-_CHUNK_ROWS = 16_384
-"""With more, the limbs of a chunk no longer fit a core's cache."""
+_CHUNK_ROWS = 65_536
+"""Fewer would fit a core's cache, but two threads would then wait more for Python's lock."""
 _GROUP_DIGITS = 9  # a remainder below 10^9 and a 32-bit limb fit one word together
 _BLOCK_BYTES = 64
 _BLOCK_MASKS = (np.tri(_BLOCK_BYTES + 1, _BLOCK_BYTES, -1, dtype=np.uint8) * 255).view("<u4")

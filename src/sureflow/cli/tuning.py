@@ -4,10 +4,12 @@
 """
 
 import atexit
+import ctypes
 import gc
 import os
 import sys
 
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 _own_process = False
 
 
@@ -17,6 +19,7 @@ def claim_process() -> None:
     _own_process = True
     collect_rarely()
     skip_unused_startup()
+    keep_freed_memory()
 
 
 def collect_rarely() -> None:
@@ -29,6 +32,13 @@ def skip_unused_startup() -> None:
     """Keep numpy from starting a thread for each core, and pydantic from looking for plugins."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
+
+
+def keep_freed_memory() -> None:
+    """Keep glibc from returning each batch's memory to the kernel, only to fault it in again."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_TRIM_THRESHOLD, 32 << 20)
+        mallopt(_MMAP_THRESHOLD, 8 << 20)
 
 
 def leave_out_dataframes() -> None:
