@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
+from sureflow.project.dbt.hooks import materialization_macros
 from sureflow.project.dbt.manifest import Json, Manifest, Node
 
 _KEEP_THE_ROWS = frozenset(
@@ -69,9 +70,7 @@ class TableSettings:
 
     def _materializations(self, node: Node) -> list[object]:
         """dbt finds these by name, so no model lists them as its macros."""
-        names = [
-            f"materialization_{node.materialized}_{a}" for a in ("default", self._manifest.adapter)
-        ]
+        names = materialization_macros(node, self._manifest)
         names.append(f"get_incremental_{node.config.get('incremental_strategy')}_sql")
         return self._named_macros(names)
 

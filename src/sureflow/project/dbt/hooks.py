@@ -37,9 +37,13 @@ def why_not_its_select(node: Node, manifest: Manifest) -> str | None:
     return "a post-hook may change its rows" if hook_changes_rows(node, manifest) else None
 
 
+def materialization_macros(node: Node, manifest: Manifest) -> list[str]:
+    """The names under which dbt looks for the node's materialization."""
+    return [f"materialization_{node.materialized}_{of}" for of in ("default", manifest.adapter)]
+
+
 def has_own_materialization(node: Node, manifest: Manifest) -> bool:
-    names = (f"materialization_{node.materialized}_{of}" for of in ("default", manifest.adapter))
-    return any(name in manifest.own_macros for name in names)
+    return any(name in manifest.own_macros for name in materialization_macros(node, manifest))
 
 
 def has_own_macro(manifest: Manifest, pattern: str) -> bool:

@@ -1,12 +1,12 @@
 """A plan without the columns that a rule does not depend on. Wide models make searches slow."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from sureflow.plan import relations as r
-from sureflow.plan.expressions import columns_in
+from sureflow.plan.expressions import Column
 from sureflow.plan.narrowing import narrowed, needed_for
-from sureflow.plan.rules import Condition, Rule, Table, other_columns, other_table, own_columns
+from sureflow.plan.rules import Rule, Table, other_columns, other_table, own_columns
 from sureflow.plan.traversal import bottom_up
 from sureflow.plan.types import Schema
 from sureflow.project.dbt.slices import sliced
@@ -21,16 +21,18 @@ def prover_of(plan: r.Plan, given: Mapping[str, Table]) -> Prover:
 
 def pruned(plan: r.Plan, rule: Rule) -> r.Plan:
     """It has the same rows, where `plan` does not raise."""
-    names: Iterable[str] = getattr(rule, "columns", ())
-    if isinstance(rule, Condition):
-        names = [column.name for column in columns_in(rule.expr)]
-    return narrowed(plan, needed_for(plan, (c for c in plan.columns if c.name in names)))
+    return narrowed(plan, _needed(plan, rule))
+
+
+def _needed(plan: r.Plan, rule: Rule) -> set[Column]:
+    names = own_columns(rule)
+    return needed_for(plan, (column for column in plan.columns if column.name in names))
 
 
 def narrow_prover(plan: r.Plan, rule: Rule, known: Mapping[str, Table]) -> Prover:
     """A prover of the pruned plan, over tables of only the columns that it reads."""
     plan = pruned(plan, rule)
-    needed = needed_for(plan, (c for c in plan.columns if c.name in own_columns(rule)))
+    needed = _needed(plan, rule)
     names: dict[str, set[str]] = defaultdict(set)
     # Scans of a table and of a part of it may have the same columns.
     for scan in (node for node in bottom_up(plan) if isinstance(node, r.Scan)):

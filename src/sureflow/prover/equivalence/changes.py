@@ -34,7 +34,7 @@ class Changes:
     """What one plan computes and the other does not, in terms of the first one's columns."""
 
     def __init__(self, ours: r.Plan, theirs: r.Plan) -> None:
-        own = _numbered_columns(ours)
+        self.plan, own = ours, _numbered_columns(ours)
         renamed = {c: own[name] for name, c in _numbered_columns(theirs).items() if name in own}
         translated = (
             map_expressions(node, lambda expr: substitute(expr, renamed))

@@ -12,7 +12,7 @@ from sureflow.prover.equivalence.alignment import alignments, kinds, likeness, w
 from sureflow.prover.equivalence.laws import Law, use
 from sureflow.prover.equivalence.nodes import Node
 from sureflow.prover.equivalence.reasoning import Reasoner
-from sureflow.prover.equivalence.terms import Bag, Term, simplified
+from sureflow.prover.equivalence.terms import Bag, Term, simplified, with_exact_outputs
 from sureflow.prover.equivalence.totals import has_total, summands
 from sureflow.prover.ranges.domains import is_exact_number
 
@@ -185,10 +185,7 @@ class Matcher:
 
     def _same_inputs(self, context: Context, a: Node, b: Node) -> bool:
         # The function may pass a value on to one that tells 0.0 from -0.0.
-        bags = [
-            [term.giving(*map(n.exactly, term.outputs)) for term in q.opened(each)]
-            for each in (a, b)
-        ]
+        bags = [with_exact_outputs(q.opened(each)) for each in (a, b)]
         shapes = {tuple(output.type for output in term.outputs) for bag in bags for term in bag}
         return len(shapes) <= 1 and self.same_bags(context, *bags)
 

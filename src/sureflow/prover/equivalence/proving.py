@@ -17,7 +17,7 @@ from sureflow.prover.equivalence.nodes import Node, Undecided
 from sureflow.prover.equivalence.reasoning import Reasoner
 from sureflow.prover.equivalence.sharing import without_shared_parts
 from sureflow.prover.equivalence.subqueries import is_subquery
-from sureflow.prover.equivalence.terms import Bag
+from sureflow.prover.equivalence.terms import Bag, with_exact_outputs
 from sureflow.prover.equivalence.translation import Translator
 from sureflow.prover.ranges.domains import is_exact_number
 from sureflow.prover.smt.goals import Goals
@@ -63,7 +63,7 @@ class _Attempt:
     def agrees_on(self, pairs: Sequence[Pair], *, exactly: bool = False) -> bool:
         bags = [self._shown(side, pairs) for side in (0, 1)]
         if exactly:
-            bags = [[term.giving(*map(n.exactly, term.outputs)) for term in bag] for bag in bags]
+            bags = [with_exact_outputs(bag) for bag in bags]
         return self._matcher.same_bags((), *bags)
 
 

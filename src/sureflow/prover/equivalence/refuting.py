@@ -115,21 +115,21 @@ class Refuter:
         return self._search.inputs.are_allowed(database) and self.shows(database, pairs)
 
     @cached_property
+    def _changes(self) -> list[Changes]:
+        return [Changes(*self._pinned), Changes(*self._pinned[::-1])]
+
+    @cached_property
     def _seeds(self) -> list[Database]:
-        found = (
-            seed
-            for ours, theirs in (self._pinned, self._pinned[::-1])
-            for seed in constructed(ours, Changes(ours, theirs), self._search.inputs)
-        )
+        found = (seed for side in self._changes for seed in constructed(side, self._search.inputs))
         return list({repr(seed): seed for seed in found}.values())
 
     @cached_property
     def _past_limits(self) -> list[Database]:
         return [
             each
-            for ours, theirs in (self._pinned, self._pinned[::-1])
+            for side in self._changes
             for seed in self._seeds[-1:]
-            for each in past_limits(ours, Changes(ours, theirs), seed, self._search.inputs)
+            for each in past_limits(side, seed, self._search.inputs)
         ]
 
     def thoroughly(self, pairs: Sequence[Pair], examples: Iterable[Example]) -> Database | None:

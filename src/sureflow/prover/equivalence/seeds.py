@@ -23,8 +23,9 @@ _MOST_CONDITIONS, _MOST_SORT_COLUMNS = 6, 3
 _APART = Style(reuses_rows=False)
 
 
-def constructed(plan: r.Plan, changes: Changes, tables: Inputs) -> Iterator[Database]:
+def constructed(changes: Changes, tables: Inputs) -> Iterator[Database]:
     """Inputs on which a row shows a change on its way to the result, and then any row."""
+    plan = changes.plan
     readers = (_lowest_with(plan, each) for each in dict.fromkeys(changes.conditions()))
     for found in itertools.islice(filter(None, readers), _MOST_CONDITIONS):
         yield from _giving_a_row(_through(plan, *found), tables)
@@ -32,20 +33,20 @@ def constructed(plan: r.Plan, changes: Changes, tables: Inputs) -> Iterator[Data
     yield from _giving_a_row(_through(plan, None, None), tables)
 
 
-def past_limits(
-    plan: r.Plan, changes: Changes, seed: Database, tables: Inputs
-) -> Iterator[Database]:
+def past_limits(changes: Changes, seed: Database, tables: Inputs) -> Iterator[Database]:
     """The seed with one more row than a limit keeps, which differ in a column that sorts them."""
-    counts = [n.offset + n.count for n in bottom_up(plan) if isinstance(n, r.Limit) and n.count]
-    reads = Reads(plan)
+    nodes = bottom_up(changes.plan)
+    counts = [n.offset + n.count for n in nodes if isinstance(n, r.Limit) and n.count]
+    if not counts or counts[-1] >= MOST_EXAMPLE_ROWS:
+        return
+    reads = Reads(changes.plan)
     sorting = [*(c for c in changes.columns() if c in reads.sorting), *reads.sorting]
     stored = dict.fromkeys(each for c in sorting for each in reads.stored_behind([c]))
-    for count in (count for count in counts[-1:] if count < MOST_EXAMPLE_ROWS):
-        for name, column in itertools.islice(stored, _MOST_SORT_COLUMNS):
-            source, rows = tables.sources[name], seed[name][:1]
-            while rows and len(rows) <= count:
-                rows.append(source.following(rows[-1], source.position[column], rows))
-            yield tables.repaired(seed | {name: rows + seed[name][1:]}, random.Random(0))
+    for name, column in itertools.islice(stored, _MOST_SORT_COLUMNS):
+        source, rows = tables.sources[name], seed[name][:1]
+        while rows and len(rows) <= counts[-1]:
+            rows.append(source.following(rows[-1], source.position[column], rows))
+        yield tables.repaired(seed | {name: rows + seed[name][1:]}, random.Random(0))
 
 
 def _lowest_with(plan: r.Plan, condition: Expr) -> tuple[r.Plan, Expr] | None:

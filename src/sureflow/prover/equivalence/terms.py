@@ -55,6 +55,11 @@ class Term(NamedTuple):
 Bag: TypeAlias = list[Term]
 
 
+def with_exact_outputs(bag: Iterable[Term]) -> Bag:
+    """Two such bags are equal only if they also agree on the sign of each zero."""
+    return [term.giving(*map(n.exactly, term.outputs)) for term in bag]
+
+
 def simplified(terms: Iterable[Term]) -> Bag:
     """Without the terms that are plainly empty, and the variables that their conditions fix."""
     bag = list(filter(None, map(_simplified, terms)))
