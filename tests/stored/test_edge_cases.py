@@ -1,22 +1,14 @@
 """A later release carries on from the archives that `make_edge_cases.py` wrote."""
 
 import json
-import tarfile
 from pathlib import Path
 
-import pytest
-
 from tests.stored.test_releases import add_event
+from tests.support.archives import unpacked
 from tests.support.projects import Folder
 
 ARCHIVES = sorted(Path(__file__).parent.glob("edge-cases-*.tar.xz"))
-
-
-@pytest.fixture(params=ARCHIVES, ids=lambda path: path.name)
-def release(request, tmp_path):
-    with tarfile.open(request.param) as tar:
-        tar.extractall(tmp_path, filter="data")
-    return tmp_path
+release = unpacked(ARCHIVES)
 
 
 def test_the_first_release_is_among_them():

@@ -1,20 +1,12 @@
 """A later release carries on from the archives that `make_nightly.py` wrote."""
 
-import tarfile
 from pathlib import Path
 
-import pytest
-
+from tests.support.archives import unpacked
 from tests.support.projects import Folder
 
 ARCHIVES = sorted(Path(__file__).parent.glob("nightly-*.tar.xz"))
-
-
-@pytest.fixture(params=ARCHIVES, ids=lambda path: path.name)
-def release(request, tmp_path):
-    with tarfile.open(request.param) as tar:
-        tar.extractall(tmp_path, filter="data")
-    return tmp_path
+release = unpacked(ARCHIVES)
 
 
 def test_the_first_release_with_these_formats_is_among_them():

@@ -1,22 +1,15 @@
 """What each release stored still opens whole. `make.py` says how the archives are made."""
 
-import tarfile
 from pathlib import Path
 
 import pyarrow as pa
-import pytest
 from deltalake import DeltaTable, write_deltalake
 
+from tests.support.archives import unpacked
 from tests.support.projects import Folder
 
 RELEASES = sorted(Path(__file__).parent.glob("release-*.tar.xz"))
-
-
-@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
-def release(request, tmp_path):
-    with tarfile.open(request.param) as tar:
-        tar.extractall(tmp_path, filter="data")
-    return tmp_path
+release = unpacked(RELEASES)
 
 
 def add_event(folder):
