@@ -6,6 +6,7 @@ rewrite of itself, with a mutation, or with both at once.
 
 import argparse
 import contextlib
+import gc
 import random
 import sys
 import traceback
@@ -18,7 +19,7 @@ import duckdb
 from sureflow.errors import BindError, VerificationError
 from sureflow.frontends.purity import with_pure_calls_marked
 from sureflow.frontends.sql import bind_query
-from sureflow.prover.equivalence import comparing, nodes, refuting, subqueries, tables
+from sureflow.prover.equivalence import comparing, nodes, proving, refuting, subqueries, tables
 from sureflow.prover.smt.solver import one_context
 from tests.support import random_sql
 from tests.support.equivalence import changes
@@ -106,6 +107,7 @@ def batch(seed, stop_early=False):
         one_context(),
         # Most of the time would go to searches that find nothing, and to notes.
         mock.patch.multiple(refuting, _TRIES=40, _QUICK_TRIES=20, _SEEDED_TRIES=20),
+        mock.patch.multiple(proving, _TERMS_TRIED=1, _FAILURES_TRIED=1),
         mock.patch.object(comparing, "MUCH_WORK", comparing.LITTLE_WORK),
         mock.patch.object(comparing.Prover, "open_sites", lambda _: []),
     ):
@@ -128,6 +130,7 @@ def main():
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--sound-only", action="store_true", help="make no law unsound")
     options = parser.parse_args()
+    gc.set_threshold(50_000)
     total, failed, seed = Counter(), False, options.seed
     with ProcessPoolExecutor(options.workers) as pool:
         while total["pairs"] < options.pairs:

@@ -21,7 +21,9 @@ _MOST_RETRIES = 8
 
 
 def example(reasoner: Reasoner, claims: Sequence[Node]) -> Example | None:
-    problem = Problem(claims, reasoner.tables, 2)
+    problems = (Problem(claims, reasoner, rounds) for rounds in (2, 1, 0))
+    if not (problem := next((each for each in problems if not each.is_full), None)):
+        return None
     encoder, facts = problem.encoded(spells_text=True)
     cells: list[tuple[Node, str, Node]] = []
     for has in problem.rows():

@@ -4,6 +4,7 @@ The solver gets no quantifier. A subquery's "some row" is a new variable, and it
 tried on the rows that the goal names. That can miss a proof, but never makes a wrong one.
 """
 
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -35,6 +36,7 @@ class Reasoner:
         self.tables, self.solver, self.work_left = tables, solver, LITTLE_WORK
         self.failures: list[tuple[Node, ...]] = []
         """Conditions that could not be ruled out. Rows that meet them may tell the plans apart."""
+        self.unfolding = Unfolding()
         self._answers: dict[tuple[frozenset[Node], int, bool], bool] = {}
 
     def entails(self, context: Iterable[Node], goal: Node, *, deeply: bool = False) -> bool:
@@ -60,7 +62,7 @@ class Reasoner:
         if key not in self._answers:
             if self.work_left < 0:
                 raise Undecided("the proof needs more work than is allowed")
-            problem, status = Problem(claims, self.tables, rounds), "sat"
+            problem, status = Problem(claims, self, rounds), "sat"
             if rounds == problem.rounds:
                 status = self.solver.check(problem.encoded(spells_text=spells_text)[1]).status
             self.work_left -= len(problem.nodes) + _WORK_OF_A_GOAL
@@ -69,13 +71,21 @@ class Reasoner:
         return self._answers[key]
 
 
+class Unfolding:
+    """What subqueries say of rows. It is kept, since one goal after another asks for the same."""
+
+    def __init__(self) -> None:
+        self.terms = functools.cache(q.opened)
+        self.some_row = functools.cache(_some_row)
+        self.any_row = functools.cache(_any_row)
+        self.own_facts = functools.cache(_own_facts)
+
+
 class Problem:
     """Some claims, with what the tables and the subqueries say of the rows that they name."""
 
-    def __init__(
-        self, claims: Sequence[Node], tables: Mapping[str, TableModel], rounds: int
-    ) -> None:
-        self.tables, self.rounds = tables, 0
+    def __init__(self, claims: Sequence[Node], reasoner: Reasoner, rounds: int) -> None:
+        self.tables, self._unfolding, self.rounds = reasoner.tables, reasoner.unfolding, 0
         self.facts: list[Node] = []
         self.nodes: set[Node] = set()
         self._rows: dict[str, list[Node]] = defaultdict(list)
@@ -84,10 +94,10 @@ class Problem:
         self._linked: set[Node] = set()
         self._add(claims)
         self._link_rows()
-        while self.rounds < rounds and len(self.nodes) < _MOST_NODES and self._unfold():
+        while self.rounds < rounds and not self.is_full and self._unfold():
             self.rounds += 1
         named = [(has.op.detail, has.args) for has in self.rows()]
-        for table, row in named + [(table, ()) for table in tables.values() if table.has_one_row]:
+        for table, row in named + [(each, ()) for each in self.tables.values() if each.has_one_row]:
             self._add(list(table.rules_hold(row, self.nodes, value_of)))
 
     def encoded(self, *, spells_text: bool) -> tuple[NodeEncoder, list[s.Term]]:
@@ -121,20 +131,34 @@ class Problem:
         for subquery in [each for each in self._subqueries if each not in self._unfolded]:
             if q.is_subquery(subquery, "total", *RANKS):
                 self._unfolded[subquery] = []
-                self._add((_total_facts if subquery.op.name == "total" else rank_facts)(subquery))
+                self._add(self._unfolding.own_facts(subquery))
         for subquery in [each for each in self._subqueries if each not in self._unfolded]:
-            if not q.is_subquery(subquery, "total", *RANKS):
-                self._unfolded[subquery] = q.opened(subquery)
-                self._add([_some_row(subquery, q.opened(subquery))])
+            if not q.is_subquery(subquery, "total", *RANKS) and not self.is_full:
+                self._unfolded[subquery] = self._unfolding.terms(subquery)
+                self._add([self._unfolding.some_row(subquery)])
         self._link_rows()
-        rows = {name: list(listed) for name, listed in self._rows.items()}
-        for subquery, terms in self._unfolded.items():
-            instances = (each for term in terms for each in _instances(term, rows))
-            for instance in itertools.islice(instances, _MOST_INSTANCES):
-                if len(self.nodes) < _MOST_NODES:
-                    self._add({_any_row(subquery, instance)} - self.nodes)
+        self._instantiate()
         self._link_rows()
         return len(self.nodes) > before
+
+    def _instantiate(self) -> None:
+        """Says of the named rows what each subquery says of all rows."""
+        rows = {name: list(listed) for name, listed in self._rows.items()}
+        for subquery, terms in self._unfolded.items():
+            choices = ((term, each) for term in terms for each in _bindings(term, rows))
+            for term, binding in itertools.islice(choices, _MOST_INSTANCES):
+                if self.is_full:
+                    return
+                values = tuple(binding[variable] for variable in term.variables)
+                self._add({self._unfolding.any_row(subquery, term, values)} - self.nodes)
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.nodes) >= _MOST_NODES
+
+
+def _own_facts(subquery: Node) -> list[Node]:
+    return list((_total_facts if subquery.op.name == "total" else rank_facts)(subquery))
 
 
 def _total_facts(total: Node) -> Iterator[Node]:
@@ -146,7 +170,8 @@ def _total_facts(total: Node) -> Iterator[Node]:
         yield n.implies([has_row], n.compare("le", n.ONE, total))
 
 
-def _some_row(subquery: Node, terms: Sequence[Term]) -> Node:
+def _some_row(subquery: Node) -> Node:
+    terms = q.opened(subquery)
     if subquery.op.name == "exists":
         use(Law.SOME_ROW)
         return n.or_(n.not_(subquery), *(term.condition for term in terms))
@@ -155,15 +180,16 @@ def _some_row(subquery: Node, terms: Sequence[Term]) -> Node:
     return n.or_(n.is_null(subquery), *has_it)
 
 
-def _any_row(subquery: Node, row: Term) -> Node:
+def _any_row(subquery: Node, term: Term, values: tuple[Node, ...]) -> Node:
+    row = term.renamed(values)
     if subquery.op.name == "exists":
         return n.implies(row.conditions, subquery)
     is_bound = n.compare("le" if subquery.op.name == "least" else "ge", subquery, row.outputs[0])
     return n.implies(row.conditions, is_bound)
 
 
-def _instances(term: Term, rows: Mapping[str, Sequence[Node]]) -> Iterator[Term]:
-    """The term with the rows that are named in the place of its variables."""
+def _bindings(term: Term, rows: Mapping[str, Sequence[Node]]) -> Iterator[dict[Node, Node]]:
+    """Each way to put rows that are named in the place of the term's variables."""
     may_be_padded = any(each.is_("padded") for each in term.conditions)
 
     def bindings(pending: Sequence[Node], bound: dict[Node, Node]) -> Iterator[dict[Node, Node]]:
@@ -182,6 +208,4 @@ def _instances(term: Term, rows: Mapping[str, Sequence[Node]]) -> Iterator[Term]
         for choice in {tuple(each.values()): each for each in choices}.values():
             yield from bindings(rest, bound | choice)
 
-    for found in bindings(anchors(term), {}):
-        if len(found) == len(term.variables):
-            yield term.mapped(n.replacer(found))
+    return (each for each in bindings(anchors(term), {}) if len(each) == len(term.variables))

@@ -47,6 +47,7 @@ class TableModel:
             for key in dict.fromkeys(keys)
             if self.key is None or not set(self.key) <= set(key.columns)
         ]
+        self._cells: dict[Row, dict[Column, Node]] = {}
 
     def new_row(self) -> Row:
         if self.key is None:
@@ -107,7 +108,8 @@ class TableModel:
         self, row: Row, read: set[Node], value: Callable[[Expr, Mapping[Column, Node]], Node]
     ) -> Iterator[Node]:
         """What the table's rules and types say of those of the row's values that are `read`."""
-        cells = {column: self.column(column.name, row) for column in self.columns}
+        if (cells := self._cells.get(row)) is None:
+            cells = self._cells[row] = {c: self.column(c.name, row) for c in self.columns}
         wanted = {column for column, cell in cells.items() if cell in read}
         for rule in self.rules:
             if isinstance(rule, rules.Condition) and not rule.approx:
