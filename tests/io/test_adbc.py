@@ -7,6 +7,7 @@ from contextlib import closing
 import duckdb
 import pytest
 
+import sureflow as sf
 from tests.support.servers import PASSWORD
 
 TABLE = """CREATE TABLE "odd name" (id bigint PRIMARY KEY, v text);
@@ -33,6 +34,18 @@ def source(request, tmp_path):
         with duckdb.connect(str(tmp_path / "a.db")) as database:
             database.execute(TABLE)
     return request.param, {"uri": "a.db"}
+
+
+def test_a_diff_of_every_table_covers_every_schema(folder, source, request, tmp_path, monkeypatch):
+    more = "CREATE SCHEMA hr; CREATE TABLE hr.people (n int)"
+    if source[0] == "postgresql":
+        request.getfixturevalue("postgres").run(more)
+    elif source[0] == "duckdb":
+        with duckdb.connect(str(tmp_path / "a.db")) as database:
+            database.execute(more)
+    project(folder, *source, "")
+    monkeypatch.chdir(tmp_path)
+    assert [*sf.diff("a.*", "a.*")] == ["odd name", *["hr.people"] * (source[0] != "sqlite")]
 
 
 def test_tables_are_listed_validated_and_loaded(folder, source):

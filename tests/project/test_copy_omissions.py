@@ -1,6 +1,7 @@
 """What a copy does not carry is refused, or listed in its report."""
 
 import json
+import re
 import sqlite3
 import uuid
 from contextlib import closing
@@ -121,6 +122,26 @@ def test_a_name_that_could_mean_another_table_is_refused(database, script, exclu
 def test_the_report_lists_what_is_lost(database, source, target, script, listed):
     notes = left_behind(database(source, script), database(target))
     assert [each for each in listed if each not in notes] == [], notes
+
+
+def test_partitions_that_are_chosen_without_their_table_are_listed(database):
+    source = database(
+        "postgres",
+        """CREATE SCHEMA old; CREATE TABLE e (n int) PARTITION BY LIST (n);
+        CREATE TABLE e_1 PARTITION OF e FOR VALUES IN (1); CREATE TABLE e_log (n int);
+        CREATE TABLE old.part PARTITION OF e DEFAULT; CREATE TABLE old.t (n int)""",
+    )
+    for tables, listed in (("e_*", ["e"]), ("old.*", ["public.e"]), ("public.e*", [])):
+        notes = left_behind(source, database("sqlite"), tables=tables)
+        assert re.findall("the partitions of `(.*?)`", notes) == listed
+
+
+def test_a_table_named_like_one_of_the_catalog_is_the_users(database):
+    source = database("postgres", "CREATE TABLE pg_am AS SELECT 5 AS n")
+    sf.copy(source.url, (target := database("sqlite")).url)
+    assert target.run("SELECT * FROM pg_am") == [(5,)]
+    with pytest.raises(SureflowError, match=r"`pg_catalog\.pg_am` is not a table"):
+        sf.copy(source.url, database("postgres").url)
 
 
 def test_a_plain_table_leaves_nothing_behind(database):

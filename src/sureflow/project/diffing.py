@@ -15,7 +15,6 @@ import pyarrow as pa
 from sureflow.errors import StoreError, SureflowError, UsageError
 from sureflow.io.protocol import Reader, SourceSnapshot, Store, TableName
 from sureflow.io.registry import open_store
-from sureflow.io.stores.sql.store import SqlStore
 from sureflow.io.stores.sql.text import quoted
 from sureflow.project.diff_inputs import Exclusion, FileTable, FrameReader
 from sureflow.redaction import MASK, is_secret_name, register_url
@@ -39,15 +38,13 @@ class _Tables(NamedTuple):
 
     def names(self, *, in_all_schemas: bool) -> dict[str, TableName]:
         store = self.store
-        own = store.table_names(self.schema)
-        virtual = store.virtual_tables(self.schema) if isinstance(store, SqlStore) else ()
-        found = {_label(name): TableName(name, self.schema) for name in (*own, *virtual)}
+        own = [*store.table_names(self.schema), *store.virtual_tables(self.schema)]
+        if not in_all_schemas:  # The rows of these would otherwise be compared with no table.
+            own += (name for name, root in store.partitions(self.schema).items() if root.schema)
+        found = {_label(name): TableName(name, self.schema) for name in own}
         for schema in store.other_schemas() if in_all_schemas else ():
             found |= {_label(schema, n): TableName(n, schema) for n in store.table_names(schema)}
         return found
-
-    def may_be_partial(self) -> bool:
-        return isinstance(self.store, SqlStore) and self.store.may_hide_tables(self.schema)
 
 
 def _label(*parts: str) -> str:
@@ -177,7 +174,7 @@ class Differ(ExitStack):
         if unsure := [
             f"the {name} may have more tables, since its user has no grant on the whole database"
             for name, side in zip(NAMES, (left, right), strict=True)
-            if side.may_be_partial()
+            if side.store.may_hide_tables(side.schema)
         ]:
             yield "*", TableDiff(problems=unsure)
 

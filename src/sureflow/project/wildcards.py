@@ -123,7 +123,19 @@ def _listing(
             "key": list(found.primary_key) if found else [],
             "columns": list(columns),
         }
-    return {"connection": connection, "flows": flows, "others": store.other_objects(pattern.schema)}
+    partitions = store.partitions(pattern.schema)
+    matching = chosen_tables([*partitions], None, [pattern.name], ())
+    roots = (partitions[p] for p in chosen_tables(matching, schema, flow.include, flow.exclude))
+    others = [
+        *["any table on which this user has no grant"] * store.may_hide_tables(pattern.schema),
+        *(
+            f"the partitions of `{root}`, whose rows are copied only with that table"
+            for root in dict.fromkeys(roots)
+            if root.schema or root.name not in tables
+        ),
+        *store.other_objects(pattern.schema),
+    ]
+    return {"connection": connection, "flows": flows, "others": others}
 
 
 def _default_schema(spec: ProjectSpec, connection: str) -> str | None:

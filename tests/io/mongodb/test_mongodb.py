@@ -4,12 +4,13 @@ from decimal import Decimal
 
 import pytest
 
+import sureflow as sf
 from sureflow.errors import StoreError
 from sureflow.io.protocol import TableName
 from sureflow.io.registry import open_store
 from sureflow.io.snapshots.record_snapshot import RecordSnapshot
 from sureflow.plan import types as t
-from tests.support.servers import MongoDB
+from tests.support.servers import PASSWORD, MongoDB
 from tests.support.stores import project, read, read_table, types_of
 
 bson = pytest.importorskip("bson")
@@ -162,3 +163,35 @@ def test_a_declared_field_that_no_document_has_is_noted(mongodb, url, tmp_path):
     text = "sources: {a: {from: m.a, columns: {pirce: int32}}}\nflows: {out: {from: a, to: w.out}}"
     done = project(tmp_path, text, m=url, w="duckdb:w.duckdb").run()
     assert "Source a: no document has the declared field `pirce`" in done.json["notes"]
+
+
+def test_collections_that_a_copy_or_diff_does_not_see_are_named(mongodb_server, tmp_path):
+    import pymongo
+
+    class WithLogin(MongoDB):
+        def _command(self):
+            return [*super()._command(), "--auth"]
+
+    with WithLogin() as server:
+
+        def url(user):
+            return server.url("admin").replace("://", f"://{user}:{PASSWORD}@")
+
+        def notes(user):
+            target = f"sqlite:{tmp_path / user}"
+            return "\n".join(sf.copy(url(user), target, state_dir=tmp_path / "state")["notes"])
+
+        with pymongo.MongoClient(server.url()) as client:
+            client.admin.command("createUser", "root", pwd=PASSWORD, roles=["root"])
+        with pymongo.MongoClient(url("root")) as client:
+            for name in ("shown", "hidden"):
+                client.admin[name].insert_one({"_id": 1})
+            client.admin.create_collection("seen", viewOn="shown", pipeline=[])
+            grant = {"resource": {"db": "admin", "collection": "shown"}, "actions": ["find"]}
+            client.admin.command("createRole", "one", roles=[], privileges=[grant])
+            client.admin.command("createUser", "ada", pwd=PASSWORD, roles=["one"])
+        found = sf.diff(*[url("ada") + "#*"] * 2)
+        assert {name: each.same for name, each in found.items()} == {"shown": True, "*": False}
+        assert sf.diff(*[url("root") + "#*"] * 2)
+        assert "no grant" in notes("ada")
+        assert "view seen" in notes("root")

@@ -372,6 +372,39 @@ def test_every_table_includes_a_virtual_one(tmp_path):
     assert {name: each.same for name, each in found.items()} == {"t": True, "words": False}
 
 
+def test_every_table_includes_the_one_that_a_text_index_reads(tmp_path):
+    for cents in "12":
+        with closing(sqlite3.connect(tmp_path / cents)) as database:
+            database.executescript(
+                "create table notes_content (id integer primary key, body text, cents int);"
+                f" insert into notes_content values (1, 'a', {cents});"
+                " create virtual table notes using fts5(body, content = notes_content);"
+                " create virtual table old using fts4(body)"
+            )
+    found = sf.diff(*(f"sqlite:{tmp_path / cents}#*" for cents in "12"))
+    same = {name: each.same for name, each in found.items()}
+    assert same == {"notes": True, "old": True, "notes_content": False}
+
+
+def test_every_table_of_postgres_is_compared_once(postgres_server):
+    left, right = (postgres_server.new_database() for _ in range(2))
+    for n, database in enumerate((left, right)):
+        database.run(
+            f"""create schema old; create table events (n int) partition by list (n);
+            create table old.part partition of events default; insert into events values ({n});
+            create table pg_am as select {n} n; create table parent (n int);
+            create schema added; alter extension plpgsql add schema added;
+            create table added.own as select {n} n; create table added.chunk () inherits (parent)"""
+        )
+
+    def same(tables):
+        found = sf.diff(f"{left.url}#{tables}", f"{right.url}#{tables}")
+        return {name: each.same for name, each in found.items()}
+
+    assert same("*") == {"events": False, "parent": True, "pg_am": False, "added.own": False}
+    assert same("old.*") == {"part": False}
+
+
 def test_a_table_with_a_dot_is_not_taken_for_one_of_a_schema(tmp_path):
     for n in (1, 2):
         with duckdb.connect(tmp_path / f"{n}.db") as database:
@@ -387,7 +420,11 @@ def test_tables_that_a_grant_may_hide_are_no_agreement(mariadb_server):
     database.run("create table shown (n int); create table hidden (n int)")
     user = f"u{database.name}"
     mariadb_server.as_root(f"create user {user}; grant select on {database.name}.shown to {user}")
-    found = sf.diff(*[f"mysql://{user}@127.0.0.1:{mariadb_server.port}/{database.name}#*"] * 2)
+    mariadb_server.as_root("set global lc_messages = 'de_DE'")
+    try:
+        found = sf.diff(*[f"mysql://{user}@127.0.0.1:{mariadb_server.port}/{database.name}#*"] * 2)
+    finally:
+        mariadb_server.as_root("set global lc_messages = 'en_US'")
     assert {name: each.same for name, each in found.items()} == {"shown": True, "*": False}
     assert sf.diff(*[f"{database.url}#*"] * 2)
 

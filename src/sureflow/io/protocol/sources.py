@@ -1,7 +1,7 @@
 """What a store implements so that it can be read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -255,6 +255,21 @@ class Store(ABC):
             code="SF343",
             next_step="write a flow for each table",
         )
+
+    def virtual_tables(self, schema: str | None) -> list[str]:
+        """List the tables that have rows to compare, but that a copy can't make."""
+        return []
+
+    def partitions(self, schema: str | None) -> Mapping[str, TableName]:
+        """Map each table that `table_names` omits as a partition to the table that has its rows.
+
+        That name has a schema only if it is another one.
+        """
+        return {}
+
+    def may_hide_tables(self, schema: str | None) -> bool:
+        """Whether `table_names` may lack some, for want of a grant."""
+        return False
 
     def other_schemas(self) -> list[str]:
         """List the user's schemas besides the default one."""

@@ -27,6 +27,7 @@ from sureflow.redaction import redact, register_url
 
 _QUOTE = "sureflow.identifier_quote"
 _TABLES = ("table", "base table")
+_NOT_THE_USERS = re.compile("(?i)information_schema$|pg_|_sureflow$")
 _BACKTICKS = re.compile("bigquery|databricks|mysql|spark")
 _FAULTS = {
     "postgresql": "it flattens arrays of several dimensions, and wraps infinite dates",
@@ -64,6 +65,14 @@ class AdbcStore(Store):
     def table_names(self, schema: str | None) -> list[str]:
         return [name for name, kind in self._objects(schema) if kind in _TABLES]
 
+    def other_schemas(self) -> list[str]:
+        with self.connected("list the schemas") as connection:
+            catalog, current = _current(connection)
+            found = connection.adbc_get_objects(depth="db_schemas", catalog_filter=catalog)
+            catalogs = found.read_all().to_pylist()
+        names = {s["db_schema_name"] for each in catalogs for s in each["catalog_db_schemas"] or ()}
+        return sorted(n for n in names if n and n != current and not _NOT_THE_USERS.match(n))
+
     def other_objects(self, schema: str | None) -> list[str]:
         others = [f"{kind} {name}" for name, kind in self._objects(schema) if kind not in _TABLES]
         return [
@@ -73,11 +82,8 @@ class AdbcStore(Store):
 
     def _objects(self, schema: str | None) -> list[tuple[str, str]]:
         with self.connected("list the tables") as connection:
-            catalog = None
-            with suppress(manager.Error):  # not every driver knows them
-                catalog = connection.adbc_current_catalog
-            with suppress(manager.Error):
-                schema = schema or connection.adbc_current_db_schema
+            catalog, current = _current(connection)
+            schema = schema or current
             found = connection.adbc_get_objects(
                 depth="tables", catalog_filter=catalog, db_schema_filter=schema or None
             ).read_all()
@@ -176,6 +182,16 @@ class AdbcStore(Store):
             raise StoreError(f"there is no file {path}", code="SF504", next_step="check `options`")
         own = "path" if self.driver == "duckdb" else "uri"
         options[own] = given if given.startswith("file:") else str(path)
+
+
+def _current(connection: Any) -> tuple[str | None, str | None]:
+    """Return the connection's catalog and schema, which not every driver knows."""
+    catalog = schema = None
+    with suppress(manager.Error):
+        catalog = connection.adbc_current_catalog
+    with suppress(manager.Error):
+        schema = connection.adbc_current_db_schema
+    return catalog, schema
 
 
 @dataclass(frozen=True, slots=True)

@@ -35,6 +35,7 @@ Document: TypeAlias = dict[str, Any]
 _DEFAULTS = {"serverSelectionTimeoutMS": 5000, "appname": "sureflow"}
 _DECODING = {"uuidRepresentation": "standard", "datetime_conversion": "DATETIME_MS"}
 _SNAPSHOT_GONE = (239, 246)
+_UNAUTHORIZED = 13
 _SIGN = 1 << 63
 
 
@@ -59,6 +60,21 @@ class MongoStore(Store):
         with self._database(TableName("*", schema)) as database:
             names = (each["name"] for each in _listed(database) if each["type"] != "view")
             return sorted(name for name in names if not name.startswith("system."))
+
+    def may_hide_tables(self, schema: str | None) -> bool:
+        with self._database(TableName("*", schema)) as database:
+            try:
+                database.list_collection_names()
+            except OperationFailure as error:
+                if error.code != _UNAUTHORIZED:
+                    raise
+                return True
+        return False
+
+    def other_objects(self, schema: str | None) -> list[str]:
+        with self._database(TableName("*", schema)) as database:
+            views = sorted(each["name"] for each in _listed(database) if each["type"] == "view")
+        return [*(f"view {name}" for name in views), "the collections' indexes and validators"]
 
     def close(self) -> None:
         with self._mutex:

@@ -195,8 +195,7 @@ def other_objects(session: Session, schema: str | None) -> list[str]:
         ("events", "event", "'event'", "TRUE"),
         ("partitions", "table", "'partitions of'", "partition_name IS NOT NULL"),
     )
-    is_partial = may_hide_tables(session, schema)
-    return ["any table on which this user has no grant"] * is_partial + [
+    return [
         f"{row['kind'].lower().replace('system versioned', 'the history of')} {row['name']}"
         for view, prefix, kind, where in listings
         for row in session.rows(

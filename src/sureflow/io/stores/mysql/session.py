@@ -21,7 +21,7 @@ _FLAGS = ("ssl_disabled", "ssl_verify_cert", "ssl_verify_identity")
 _SETTINGS = """SET SESSION time_zone = '+00:00', sql_select_limit = 18446744073709551615,
     sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_BACKSLASH_ESCAPES',
     sql_safe_updates = 0, sql_notes = 1, lock_wait_timeout = 20, net_write_timeout = 86400,
-    wait_timeout = 2147483, group_concat_max_len = 8388608, {}"""
+    wait_timeout = 2147483, group_concat_max_len = 8388608, lc_messages = 'en_US', {}"""
 # A lock not had in time, a deadlock, too many connections, a shutdown, a broken connection.
 _TRANSIENT = (1205, 1213, 1040, 1053, 1927, 2003, 2006, 2013, 4031)
 # Bad data, a broken constraint, a row with no partition, a trigger that signals.

@@ -70,6 +70,10 @@ def resolve(session: Session, table: TableName) -> TableName:
     check_names(table)
     spellings = [qualified(table), qualified(table).lower()]
     oids = ", ".join(f"to_regclass({literal(spelling)})" for spelling in spellings)
+    if not table.schema:  # SQL would take the catalog's `pg_class` before the user's.
+        oids = (
+            f"to_regclass(quote_ident(current_schema()) || {literal('.' + spellings[0])}), {oids}"
+        )
     found = session.rows(
         "SELECT relname, nspname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace"
         f" WHERE pg_class.oid = coalesce({oids})"

@@ -1,27 +1,43 @@
 """What a PostgreSQL database has, without sureflow's own tables and those of extensions."""
 
+from sureflow.io.protocol import TableName
 from sureflow.io.stores.postgres.session import Session, literal
 
 _NOT_OF_EXTENSION = (
     "NOT EXISTS (SELECT FROM pg_depend WHERE objid = o.oid AND deptype IN ('e', 'i'))"
 )
+_USERS_TABLE = """relkind IN ('r', 'p') AND NOT relispartition AND relname !~ '^_sureflow_'
+    AND NOT EXISTS (SELECT FROM pg_depend WHERE deptype = 'e' AND (objid = c.oid
+        OR objid = relnamespace AND c.oid IN (SELECT inhrelid FROM pg_inherits)))"""
+"""An extension's schema may have the user's tables, but a child there is part of its parent."""
 
 
 def tables(session: Session, schema: str | None) -> list[str]:
     """A partition is left out, since its rows are read with its parent."""
     found = session.rows(
-        f"SELECT relname FROM pg_class o WHERE relnamespace = {_namespace(schema)}"
-        " AND relkind IN ('r', 'p') AND NOT relispartition AND relname !~ '^_sureflow_'"
-        " AND NOT EXISTS (SELECT FROM pg_depend WHERE objid = o.oid AND deptype = 'e') ORDER BY 1"
+        f"SELECT relname FROM pg_class c WHERE relnamespace = {_namespace(schema)}"
+        f" AND {_USERS_TABLE} ORDER BY 1"
     )
     return [row["relname"] for row in found]
+
+
+def partitions(session: Session, schema: str | None) -> dict[str, TableName]:
+    found = session.rows(
+        "SELECT c.relname AS name, root.relname AS root, nspname FROM pg_class c"
+        " JOIN pg_class root ON root.oid = pg_partition_root(c.oid)"
+        " LEFT JOIN pg_namespace n ON n.oid = nullif(root.relnamespace, c.relnamespace)"
+        f" WHERE c.relnamespace = {_namespace(schema)} AND c.relispartition"
+        " AND c.relkind IN ('r', 'p') ORDER BY 1"
+    )
+    return {row["name"]: TableName(row["root"], row["nspname"]) for row in found}
 
 
 def other_schemas(session: Session) -> list[str]:
     found = session.rows(
         "SELECT nspname FROM pg_namespace o"
         " WHERE nspname !~ '^(pg_|_sureflow$|information_schema$)'"
-        f" AND nspname IS DISTINCT FROM current_schema() AND {_NOT_OF_EXTENSION} ORDER BY 1"
+        f" AND nspname IS DISTINCT FROM current_schema() AND ({_NOT_OF_EXTENSION} OR EXISTS ("
+        f"SELECT FROM pg_class c WHERE relnamespace = o.oid AND {_USERS_TABLE})) ORDER BY 1"
     )
     return [row["nspname"] for row in found]
 

@@ -59,6 +59,10 @@ class PostgresStore(SqlStore[Session, Relation]):
         with self.transaction("list the tables") as session:
             return listing.tables(session, schema)
 
+    def partitions(self, schema: str | None) -> Mapping[str, TableName]:
+        with self.transaction("list the tables") as session:
+            return listing.partitions(session, schema)
+
     def other_schemas(self) -> list[str]:
         with self.transaction("list the schemas") as session:
             return listing.other_schemas(session)
@@ -74,7 +78,7 @@ class PostgresStore(SqlStore[Session, Relation]):
             found = catalog.find(session, table)
             if found is None:
                 return None
-            if found.kind not in ("r", "p"):
+            if found.kind not in ("r", "p") or found.name.schema == "pg_catalog":
                 raise not_a_table(found.name)
             fields = []
             for name, column in found.columns.items():

@@ -191,14 +191,6 @@ class SqlStore(protocol.TargetStore, Generic[S, T]):
             info = self.describe(session, name)
         return None if info is None else SqlRows(self, open_session, info, schema, info.filled_keys)
 
-    def virtual_tables(self, schema: str | None) -> list[str]:
-        """List the tables that have rows to compare, but that a copy can't make."""
-        return []
-
-    def may_hide_tables(self, schema: str | None) -> bool:
-        """Whether `table_names` may lack some, for want of a grant."""
-        return False
-
     def stored(self, table: TargetTable) -> SqlRows[S, T] | None:
         opened = partial(self.transaction, f"read `{table.name}`")
         rows = self.open_rows(opened, table.name, table.schema) if self.exists() else None

@@ -19,6 +19,12 @@ _COLLATIONS = {
     "a ": t.Mark("text COLLATE RTRIM", spaces="ignored"),
 }
 """By the text that each takes for `a`."""
+_OPTIONAL_SHADOWS = {
+    "content": r"id|docid|langid|[cl]\d.*",
+    "docsize": "id|docid|sz|size|origin",
+    "stat": "id|value",
+}
+"""The tables that a full-text index may do without, by their suffix, and their columns."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,21 @@ class Column(SqlColumn):
 class Relation(TableInfo[Column]):
     unique: list[Constraint]
     """Every unique index on plain columns. `keys` lacks those whose values have many spellings."""
+
+
+def table_names(database: sqlite3.Connection) -> list[str]:
+    """SQLite tells a shadow table by its name, so it takes a user's `notes_content` for one."""
+
+    def is_users(table: str) -> bool:
+        usual = _OPTIONAL_SHADOWS.get(table.rpartition("_")[2].lower())
+        columns = database.execute("SELECT name FROM pragma_table_info(?)", [table]).fetchall()
+        return usual is not None and not all(re.fullmatch(usual, name) for (name,) in columns)
+
+    found = database.execute(
+        "SELECT name, type FROM pragma_table_list WHERE schema = 'main'"
+        " AND name NOT GLOB 'sqlite_*' AND name NOT GLOB '_sureflow_*'"
+    ).fetchall()
+    return sorted(n for n, kind in found if kind == "table" or (kind == "shadow" and is_users(n)))
 
 
 def describe(database: sqlite3.Connection, table: TableName) -> Relation | None:

@@ -43,9 +43,10 @@ class SQLiteStore(SqlStore[Session, Relation]):
         return TableReader(self, table)
 
     def table_names(self, schema: str | None) -> list[str]:
-        own = "type = 'table' AND name NOT GLOB 'sqlite_*' AND name NOT GLOB '_sureflow_*'"
-        query = f"SELECT name FROM pragma_table_list WHERE schema = 'main' AND {own}"
-        return self._listed(query) if schema in (None, "main") else []
+        if schema not in (None, "main"):
+            return []
+        with self.transaction("list the tables") as session:
+            return catalog.table_names(session.database)
 
     def virtual_tables(self, schema: str | None) -> list[str]:
         query = "SELECT name FROM sqlite_master WHERE type = 'table' AND NOT rootpage"
