@@ -116,8 +116,9 @@ def test_a_name_that_could_mean_another_table_is_refused(database, script, exclu
             "CREATE TABLE t (a int, h int INVISIBLE, KEY down (a DESC))",
             ["`h` is invisible", "order of index down"],
         ),
+        ("mysql", "sqlite", "CREATE TABLE t (j json)", ["SQL types of any dates"]),
     ],
-    ids=["postgres", "sqlite", "duckdb", "mariadb"],
+    ids=["postgres", "sqlite", "duckdb", "mariadb", "mysql"],
 )
 def test_the_report_lists_what_is_lost(database, source, target, script, listed):
     notes = left_behind(database(source, script), database(target))

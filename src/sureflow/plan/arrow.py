@@ -2,7 +2,8 @@
 
 import datetime
 import decimal
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import Any, assert_never
 
 import pyarrow as pa
@@ -224,14 +225,31 @@ def _from_pandas(frame: Any) -> pa.Table:
     table = pa.Table.from_pandas(frame, preserve_index=is_named or not only_counts)
     # Arrow types a column of objects by its first value, and cuts the other times to fit.
     for (name, values), column in zip(frame.items(), table.columns, strict=False):
-        is_guessed = values.dtype == "object" and pa.types.is_temporal(column.type)
-        if is_guessed and values.dropna().tolist() != column.drop_null().to_pylist():
+        if values.dtype == "object" and _has_cut_times(values, column):
             raise SchemaError(
                 f"`{name}` holds a value that {column.type} can't hold unchanged",
                 code="SF512",
                 next_step="convert the column with `pandas.to_datetime`",
             )
     return table
+
+
+def _has_cut_times(values: Any, column: pa.ChunkedArray) -> bool:
+    if pa.types.is_temporal(column.type):
+        return bool(values.dropna().tolist() != column.drop_null().to_pylist())
+    parts = t.parts(plan_type(column.type) or t.NULL)
+    if not any(isinstance(part, t.Date | t.Time | t.Timestamp) for part in parts):
+        return False
+    return bool(Counter(_times_in(values)) - Counter(_times_in(column.to_pylist())))
+
+
+def _times_in(values: Iterable[Any]) -> Iterator[object]:
+    for value in values:
+        if isinstance(value, datetime.date | datetime.time):
+            if value == value:  # NaT is missing
+                yield value
+        elif isinstance(value, Iterable) and not isinstance(value, str | bytes):
+            yield from _times_in(value.values() if isinstance(value, dict) else value)
 
 
 def frame_schema(given: Any, table: str) -> Schema | None:

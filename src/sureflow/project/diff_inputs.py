@@ -72,6 +72,12 @@ class FileTable:
     pattern: str
     folder: Path
 
+    @property
+    def is_json(self) -> bool:
+        from sureflow.io.files.input_files import JSON_ENDINGS, ending_of
+
+        return ending_of(self.pattern) in JSON_ENDINGS
+
     def reader(self, declared: Sequence[Field] = ()) -> Reader:
         from sureflow.io.files import FileOptions, file_reader
 
@@ -83,12 +89,12 @@ class FileTable:
 
         Text is never read as a number, since `007` would then agree with 7.
         """
-        from sureflow.io.files.input_files import JSON_ENDINGS, ending_of
+        from sureflow.io.files.input_files import ending_of
 
         ending, fields = ending_of(self.pattern), list[Field]()
         if ending == "parquet":
             return fields
-        is_delimited = ending not in (*JSON_ENDINGS, "xlsx")
+        is_delimited = not self.is_json and ending != "xlsx"
         columns = match_columns(own.table.schema, other.table.schema, (), ())
         for name, (mine, theirs) in columns.incomparable.items():
             if mine == t.STRING:
@@ -97,6 +103,25 @@ class FileTable:
             elif theirs == t.STRING and is_delimited:
                 fields.append(Field(name, t.STRING))
         return fields
+
+
+def columns_as_json(snapshots: Sequence[SourceSnapshot]) -> list[list[Field]]:
+    """For each of two JSON files, return the columns whose strings must keep their quotes.
+
+    Text is otherwise taken for the JSON that it spells, so `"1"` would agree with `1`.
+    """
+    columns = match_columns(snapshots[0].table.schema, snapshots[1].table.schema, (), ())
+    found = [p.fields for p in columns.pairs if _parses_text(*(f.type for f in p.fields))]
+    return [[Field(fields[side].name, t.JSON) for fields in found] for side in range(2)]
+
+
+def _parses_text(a: t.Type, b: t.Type) -> bool:
+    if isinstance(a, t.List) and isinstance(b, t.List):
+        return _parses_text(a.element, b.element)
+    if isinstance(a, t.Struct) and isinstance(b, t.Struct):
+        theirs = {name.casefold(): type_ for name, type_ in b.fields}
+        return any(_parses_text(type_, theirs[name.casefold()]) for name, type_ in a.fields)
+    return a != b and t.STRING in (a, b)
 
 
 def _is_all_null(snapshot: SourceSnapshot, column: str) -> bool:

@@ -16,7 +16,7 @@ from sureflow.errors import StoreError, SureflowError, UsageError
 from sureflow.io.protocol import Reader, SourceSnapshot, Store, TableName
 from sureflow.io.registry import open_store
 from sureflow.io.stores.sql.text import quoted
-from sureflow.project.diff_inputs import Exclusion, FileTable, FrameReader
+from sureflow.project.diff_inputs import Exclusion, FileTable, FrameReader, columns_as_json
 from sureflow.redaction import MASK, is_secret_name, register_url
 from sureflow.verification.diff.comparison import DiffOptions, Writer
 from sureflow.verification.diff.results import DatabaseDiff, TableDiff
@@ -203,9 +203,13 @@ class Differ(ExitStack):
             try:
                 with ThreadPoolExecutor(2) as pool:
                     snapshots = list(pool.map(snapshot, sides))
+                are_json = all(isinstance(side, FileTable) and side.is_json for side in sides)
+                as_json = columns_as_json(snapshots) if are_json else [[], []]
                 for index, side in enumerate(sides):
                     own, other = snapshots[index], snapshots[1 - index]
-                    if isinstance(side, FileTable) and (types := side.types_to_compare(own, other)):
+                    if isinstance(side, FileTable) and (
+                        types := as_json[index] + side.types_to_compare(own, other)
+                    ):
                         snapshots[index] = snapshot(side.reader(types))
                 if not are_all_known:  # Any column may then be computed from a sensitive one.
                     sensitive |= {f.name.casefold() for s in snapshots for f in s.table.schema}

@@ -195,3 +195,13 @@ def test_collections_that_a_copy_or_diff_does_not_see_are_named(mongodb_server, 
         assert sf.diff(*[url("root") + "#*"] * 2)
         assert "no grant" in notes("ada")
         assert "view seen" in notes("root")
+
+
+def test_a_diff_tells_an_object_id_from_its_text(mongodb, url):
+    owner = bson.ObjectId()
+    mongodb.a.insert_one({"_id": 1, "n": 2, "items": [{"owner": owner}]})
+    mongodb.b.insert_one({"_id": 1, "n": 2.0, "items": [{"owner": str(owner)}]})
+    assert sf.diff(f"{url}#a", f"{url}#b").problems == [
+        "`items[].owner` is objectId on the left, and string on the right"
+    ]
+    assert sf.diff(f"{url}#a", f"{url}#b", exclude="items")

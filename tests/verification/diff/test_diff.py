@@ -281,6 +281,46 @@ def test_one_odd_value_in_a_file_is_one_changed_row(tmp_path):
     assert (found.changed, found.problems) == (1, [])
 
 
+@pytest.mark.parametrize(
+    ("left", "right", "changed"),
+    [
+        (["1", "a"], [1, "a"], [0]),
+        (['{"a": 1}'], [{"a": 1}], [0]),
+        ([{"a": ["1", "true"]}], [{"a": [1, True]}], [0]),
+        ([{"a": "b"}, {"a": "c"}], [{"a": "b"}, {"a": 1}], [1]),
+    ],
+)
+def test_a_string_of_a_json_file_is_not_what_it_spells(tmp_path, left, right, changed):
+    paths = tmp_path / "a.json", tmp_path / "b.json"
+    for path, values in zip(paths, (left, right), strict=True):
+        path.write_text(json.dumps([{"id": n, "v": value} for n, value in enumerate(values)]))
+    for sides in (paths, paths[::-1]):
+        assert sf.diff(*sides, key="id").rows["left.id"].to_pylist() == changed
+
+
+@pytest.mark.parametrize(
+    ("server", "type_", "odd", "usual"),
+    [
+        ("mysql", "json", "json_array(date '2026-01-01')", """'["2026-01-01"]'"""),
+        ("mysql", "enum('', 'a')", "'refused'", "''"),
+        ("mariadb", "enum('a', 'a')", "2", "1"),
+        ("mariadb", "set('a', '')", "2", "0"),
+        ("mariadb", "year(2)", "2070", "1970"),
+    ],
+)
+def test_values_that_mysql_prints_alike_are_a_warning(request, server, type_, odd, usual):
+    database = request.getfixturevalue(f"{server}_server").new_database()
+    for name, value in (("odd", odd), ("usual", usual)):
+        database.run(
+            f"set sql_mode = ''; create table {name} (n int, v {type_});"
+            f" insert into {name} values (1, {value}), (2, null)"
+        )
+    sides = f"{database.url}#odd", f"{database.url}#usual"
+    (warning,) = sf.diff(*sides).warnings
+    assert "on the left, `v`" in warning
+    assert not sf.diff(*sides, columns="n").warnings
+
+
 def test_rows_of_a_repeated_key_meet_their_nearest_partners():
     left = pa.table({"k": [1] * 4, "tag": [*"aabb"], "v": [1.0, 5.0, 2.0, 3.0]})
     right = pa.table({"k": [1] * 4, "tag": [*"bbaa"], "v": [3.01, 2.01, 5.01, 1.01]})
@@ -303,12 +343,15 @@ def test_nothing_of_a_frame_is_lost_on_its_way_to_arrow():
 
     assert not sf.diff(*(pd.DataFrame({"v": [1, 2]}, index=[*order]) for order in ("ab", "ba")))
     assert sf.diff(pd.DataFrame({"v": [1, 2]}, index=[7, 3]), pa.table({"v": [1, 2]}))
-    for values in ([NOON.date(), NOON], [pd.Timestamp(1, unit="ns"), None]):
+    cut = ([NOON.date(), NOON], [pd.Timestamp(1, unit="ns"), None])
+    for values in (*cut, *([None, {"at": times}] for times in cut)):
         frame = pd.DataFrame({"v": pd.Series(values, dtype=object)})
         with pytest.raises(sf.errors.SureflowError, match="`v`"):
             sf.diff(frame, frame)
     days = pd.DataFrame({"v": pd.Series([NOON.date(), pd.NaT], dtype=object)})
     assert sf.diff(days, pa.table({"v": [NOON.date(), None]}))
+    nested = pa.table({"v": [[{"day": NOON.date(), "at": NOON.astimezone()}, None], None]})
+    assert sf.diff(nested.to_pandas(), nested)
     twice = pa.table([[1], [2]], ["a", "a"])
     with pytest.raises(sf.errors.UsageError, match="not a table"):
         sf.diff(twice, twice)

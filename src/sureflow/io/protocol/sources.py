@@ -178,6 +178,17 @@ class SourceSnapshot(ABC):
         """Return these columns for a comparison in the server, if it can hash them exactly."""
         return None
 
+    def stored_kinds(self, column: str) -> Mapping[str, Collection[str]]:
+        """Return the kinds of value in a column, if the store tells more apart than our types do.
+
+        They are by their path in it, such as `.owner`. That of the column itself is empty.
+        """
+        return {}
+
+    def has_lookalikes(self, column: str) -> bool:
+        """Whether a value in the column is read just as a different one would be."""
+        return False
+
     def change_feed(self) -> "ChangeFeed | None":
         """Return the changes since earlier snapshots, if the source keeps them."""
         return None

@@ -1,7 +1,7 @@
 """A typed source read with the column types that its user declared."""
 
 import bisect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -116,6 +116,12 @@ class _CastSnapshot(SourceSnapshot):
 
     def files(self) -> Sequence[SourceFile] | None:
         return self._inner.files()
+
+    def stored_kinds(self, column: str) -> Mapping[str, Collection[str]]:
+        return self._inner.stored_kinds(column)
+
+    def has_lookalikes(self, column: str) -> bool:
+        return self._inner.has_lookalikes(column)
 
     def check_unchanged(self) -> None:
         self._inner.check_unchanged()

@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -37,6 +37,7 @@ class Layout:
     """Converts a raw value to JSON, for a dead letter."""
     place: Callable[[str], str]
     """Turns a record's key into its place, for messages."""
+    stored_kinds: Callable[[str], Mapping[str, Collection[str]]] = lambda column: {}
 
 
 class RecordSnapshot(SourceSnapshot):
@@ -66,6 +67,9 @@ class RecordSnapshot(SourceSnapshot):
 
     def count(self) -> int:
         return self.counted
+
+    def stored_kinds(self, column: str) -> Mapping[str, Collection[str]]:
+        return self._layout.stored_kinds(column)
 
     def content_digest(self) -> str:
         digest = hashlib.sha256()

@@ -97,6 +97,13 @@ class Records:
                 words = filter(None, (each.message, cause, each.next_step))
                 yield f"on the {self._side.name}, {'; '.join(words)}"
 
+    def lookalikes(self) -> Iterator[str]:
+        for name in filter(self.snapshot.has_lookalikes, self._side.schema.names):
+            yield (
+                f"on the {self._side.name}, `{name}` has values that the database prints like"
+                " different ones, and they were compared as printed"
+            )
+
     def _filtered(self, where: Condition) -> Iterator[pa.RecordBatch]:
         scan = r.scan("table", self.schema)
         wanted = tuple(map(r.by_name(scan.columns).__getitem__, self._side.schema.names))

@@ -14,6 +14,7 @@ from sureflow.errors import StoreError
 from sureflow.io.protocol import Buckets, HashedRows, SourceSnapshot
 from sureflow.io.rows import matching
 from sureflow.io.rows.spool import Spool
+from sureflow.verification.diff.columns import ColumnPair
 from sureflow.verification.diff.comparison import Comparison, DiffOptions, Writer, strong_keys
 from sureflow.verification.diff.partitions import Partitions
 from sureflow.verification.diff.records import Records
@@ -74,14 +75,25 @@ def diff_snapshots(
         snapshot.check_unchanged()
     comparison.pair_off(near, work, writer)
     result.left, result.right = (table.rows for table in tables)
+    result.problems += _other_kinds(snapshots, comparison.pairs)
     for table in tables:
         result.problems += table.records.problems()
-        result.warnings += table.records.warnings()
+        result.warnings += (*table.records.warnings(), *table.records.lookalikes())
         if table.repeated_keys:
             result.repeated_keys[table.side.name] = table.repeated_keys
     if result.same and count and not result.left:
         result.warnings.append("no row meets the condition, so none was compared")
     return result
+
+
+def _other_kinds(snapshots: Sequence[SourceSnapshot], pairs: Sequence[ColumnPair]) -> Iterator[str]:
+    """An ObjectId is read as text, but between two MongoDB collections it is none."""
+    for pair in pairs:
+        left, right = (s.stored_kinds(f.name) for s, f in zip(snapshots, pair.fields, strict=True))
+        for path, kinds in left.items():
+            if path in right and set(kinds).isdisjoint(right[path]):
+                mine, theirs = (" or ".join(sorted(side[path])) for side in (left, right))
+                yield f"`{pair.name}{path}` is {mine} on the left, and {theirs} on the right"
 
 
 def _server_buckets(left: HashedRows, right: HashedRows, rows: int) -> Buckets:

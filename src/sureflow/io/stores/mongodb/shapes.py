@@ -3,6 +3,7 @@
 import datetime
 import uuid
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -89,6 +90,16 @@ class Shape:
             if name not in self.fields:
                 self.fields[name] = Shape()
             self.fields[name].see(value)
+
+    def kinds_by_path(self, path: str = "") -> Iterator[tuple[str, set[str]]]:
+        """Yield the kinds here and in each part. All numbers are of one, as in MongoDB."""
+        numbers = _ASKED_FOR[t.Decimal]
+        if kinds := {"number" if kind in numbers else kind for kind in self.kinds}:
+            yield path, kinds
+        if self.element:
+            yield from self.element.kinds_by_path(f"{path}[]")
+        for name, shape in self.fields.items():
+            yield from shape.kinds_by_path(f"{path}.{name}")
 
     def typed(self, wanted: t.Type | None) -> tuple[t.Type, Convert]:
         """Choose the type. `wanted`, which the user declared, picks among the kinds present."""

@@ -190,7 +190,13 @@ class _CollectionReader(Reader):
         keys = (Unique(("_id",), label="unique(_id)"),) if keyed else ()
         table = Table(Schema(tuple(fields)), keys)
         converters = {name: convert for name, (_, convert) in typed.items()}
-        return Layout(table, converters, as_found, lambda key: f"{self.name}, _id {_spell(key)}")
+        return Layout(
+            table,
+            converters,
+            as_found,
+            lambda key: f"{self.name}, _id {_spell(key)}",
+            lambda column: dict(root.fields[column].kinds_by_path()),
+        )
 
 
 def _listed(database: Database[Document]) -> list[Mapping[str, Any]]:

@@ -45,6 +45,8 @@ def read_definition(session: Session, table: Relation) -> TableDefinition:
         columns[name] = ColumnDefinition(
             column.nullable, length or None, default, comment, next_id, column
         )
+        if column.lookalikes:
+            parts.append((f"{column.lookalikes[0]} in `{name}`", None))
         if column.is_generated:
             parts.append((f"the expression that generates `{name}`", None))
         if "invisible" in column.extra:

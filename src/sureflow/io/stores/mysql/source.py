@@ -118,6 +118,13 @@ class _TableSnapshot(LiveTable[Snapshot, Relation]):
             warnings.append(hidden_columns_warning(name, "some of its columns"))
         self.warnings = warnings
 
+    def has_lookalikes(self, column: str) -> bool:
+        if not (found := self.relation.columns[column].lookalikes):
+            return False
+        with self.snapshot.reading(self.relation.name) as session:
+            condition = found[1].format(quoted(column))
+            return bool(session.value(f"EXISTS (SELECT 1 {self._rows()} AND {condition})"))
+
     def reached(self, column: str, start: Value) -> str | None:
         """The server leaves out the rows below a number or a time. A zero date is still read."""
         type_, name = self.table.schema[column].type, quoted(column)

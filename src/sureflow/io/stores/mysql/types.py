@@ -67,8 +67,29 @@ class Column(SqlColumn):
 
     @property
     def labels(self) -> tuple[str, ...] | None:
-        found = re.findall(r"'((?:[^']|'')*)'", self.declaration)
-        return tuple(map(unescaped, found)) if self.data_type == "enum" else None
+        return self._members if self.data_type == "enum" else None
+
+    @property
+    def _members(self) -> tuple[str, ...]:
+        return tuple(map(unescaped, re.findall(r"'((?:[^']|'')*)'", self.declaration)))
+
+    @property
+    def lookalikes(self) -> tuple[str, str] | None:
+        """What the server's text may not show of a value, and a condition on `{0}` for when."""
+        if self.data_type == "json":
+            condition = "CAST(CAST({0} AS CHAR) AS JSON) <> {0}"
+            return "the SQL types of any dates, times, decimals and bytes", condition
+        if self.declaration == "year(2)":
+            return "the century of any year", "year({0}) NOT BETWEEN 1970 AND 2069"
+        # An ENUM's 0 is a value that was refused, and a SET's is the empty one.
+        texts = ("", *self._members)
+        twins = [number for number, text in enumerate(texts) if text in texts[:number]]
+        if twins and self.data_type == "set":
+            return "any empty or repeated label", f"{{0}} & {sum(1 << n - 1 for n in twins)}"
+        if twins and self.data_type == "enum":
+            numbers = ", ".join(str(number if texts[number] else 0) for number in twins)
+            return "the number of any empty or repeated label", f"{{0}} + 0 IN ({numbers})"
+        return None
 
     @property
     def type(self) -> t.Type:

@@ -7,8 +7,9 @@ _NOT_OF_EXTENSION = (
     "NOT EXISTS (SELECT FROM pg_depend WHERE objid = o.oid AND deptype IN ('e', 'i'))"
 )
 _USERS_TABLE = """relkind IN ('r', 'p') AND NOT relispartition AND relname !~ '^_sureflow_'
-    AND NOT EXISTS (SELECT FROM pg_depend WHERE deptype = 'e' AND (objid = c.oid
-        OR objid = relnamespace AND c.oid IN (SELECT inhrelid FROM pg_inherits)))"""
+    AND NOT EXISTS (SELECT FROM pg_depend WHERE objid = c.oid AND deptype = 'e')
+    AND NOT (c.oid IN (SELECT inhrelid FROM pg_inherits)
+        AND relnamespace IN (SELECT objid FROM pg_depend WHERE deptype = 'e'))"""
 """An extension's schema may have the user's tables, but a child there is part of its parent."""
 
 
