@@ -48,10 +48,11 @@ def find_ties(plan: Plan) -> list[Tie]:
     """The places that can depend on ties, when nothing is known of the tables."""
     if not any(_Ordering(ties=True, floats=False).demands(node) for node in bottom_up(plan)):
         return []
-    from sureflow.prover.explain.warnings import ties
+    from sureflow.prover.explain.warnings import known_ties
     from sureflow.prover.proving import Prover
 
-    return list(ties(Prover(plan, {name: Table(found) for name, found in tables(plan).items()})))
+    known = {name: Table(found) for name, found in tables(plan).items()}
+    return list(known_ties(Prover(plan, known)))
 
 
 def refuse_row_order(system: str, plan: Plan, ties: Sequence[Tie], float_order: FloatOrder) -> None:

@@ -42,7 +42,7 @@ def answer(
     # Everything that is decided comes first, so that explaining can't change it.
     decided = [verdicts.decide(prover, rule) for rule in rules]
     sites = prover.open_sites()
-    ties = tuple(dict.fromkeys(warnings.ties(prover)))
+    ties = tuple(dict.fromkeys(warnings.known_ties(prover)))
     warned = tuple(dict.fromkeys(warnings.warnings(prover, ties)))
     guarantees = tuple(dict.fromkeys(summary.guarantees(prover)))
 

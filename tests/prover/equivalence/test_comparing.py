@@ -237,6 +237,9 @@ def test_a_volatile_value_is_not_the_same_as_itself(value):
         ("select n from visit limit 1", "select n from visit where true limit 1", ["ties"]),
         ("select id from sale order by id limit 1", "from (select id from sale) order by 1 limit 1", []),
         ("select sum(x) as s from visit", "select sum(s) as s from (select sum(x) as s from visit group by n)", ["rounding"]),
+        ("select mode(n) as m from visit", "select mode(n) as m from visit where true", ["ties"]),
+        ("select median(n) as m from visit", "select median(n) as m from visit where true", []),
+        ("select mode(id order by id) as m from sale", "select mode(id order by id) as m from sale where true", []),
         ("select n from visit", "select n + 1 - 1 as n from visit", ["hazard"]),
     ],
 )  # fmt: skip

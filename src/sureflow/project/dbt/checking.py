@@ -219,7 +219,7 @@ class Checker:
 
         def analyse() -> Analysis:
             fresh = whole()
-            ties = tuple(dict.fromkeys(warnings.ties(fresh))) if purpose != "batch" else ()
+            ties = tuple(dict.fromkeys(warnings.known_ties(fresh))) if purpose != "batch" else ()
             found = tuple(warnings.warnings(fresh, ties)) if purpose != "batch" else ()
             guarantees = (
                 tuple(dict.fromkeys(summary.guarantees(fresh))) if purpose != "stored" else ()

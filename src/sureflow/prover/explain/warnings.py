@@ -1,5 +1,6 @@
 """Likely mistakes in a query, found with no contract written."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from sureflow.errors import Diagnostic, Place
@@ -17,7 +18,7 @@ from sureflow.plan.expressions import (
     subexpressions,
 )
 from sureflow.plan.logic import is_not_null
-from sureflow.plan.traversal import bottom_up, expressions, inputs
+from sureflow.plan.traversal import bottom_up, expressions, inputs, measures_of
 from sureflow.prover import keys, text
 from sureflow.prover.derive.conditions import equated
 from sureflow.prover.derive.context import Context
@@ -27,6 +28,12 @@ from sureflow.prover.registry import By
 from sureflow.prover.results import Tie
 from sureflow.prover.smt.goals import is_simple
 from sureflow.semantics.catalogue import MEASURES
+
+_ORDER_FREE = re.compile(
+    r"(unread )?(count(_?if|_big)?|(bit|bool|logical)_?(and|or|xor)(_agg)?|every|any|some|histogram"
+    r"|median|(percentile|quantile)(_cont|_disc)?)"
+)
+"""The opaque aggregates that are known to give one result for every order of their rows."""
 
 
 def _warning(code: str, message: str, place: Place | None, cause: str, cure: str) -> Diagnostic:
@@ -249,7 +256,25 @@ def _aggregate_ties(facts: Facts, node: r.Aggregate) -> Iterator[Tie]:
                 yield Tie(what, measure.place)
 
 
+def _opaque_ties(context: Context, node: r.Plan) -> Iterator[Tie]:
+    for _, measure in measures_of(node):
+        if measure.opaque and not _ORDER_FREE.fullmatch(measure.function):
+            facts = context.read[node][0]
+            order = (key.expr for key in measure.order_by if isinstance(key.expr, Column))
+            placed = [facts.names[each] for each in order if each in facts.names]
+            if not keys.is_key(facts, placed):
+                name = measure.function.removeprefix("unread ")
+                yield Tie(f"`{name}` may depend on the order of its rows", measure.place)
+
+
 def ties(prover: Prover) -> Iterator[Tie]:
+    """With those that an opaque aggregate may have."""
+    yield from known_ties(prover)
+    for node in prover.context.read:
+        yield from _opaque_ties(prover.context, node)
+
+
+def known_ties(prover: Prover) -> Iterator[Tie]:
     context = prover.context
     unseen = {n.subquery for n in context.read if isinstance(n, r.Apply) and n.kind == "exists"}
     for node in context.read:
