@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from sureflow.errors import Place
-from sureflow.frontends.sql.dialects.kinds import UNSCALED
 from sureflow.frontends.unknowns import OTHER_COLUMNS
 from sureflow.graph.upstream import upstream_queries
 from sureflow.plan import relations as r
@@ -50,6 +49,8 @@ class Version:
     """The columns that decide which of the query's rows it keeps."""
     needs_same_inputs: bool = False
     """True if values that its query does not show can decide its rows."""
+    with_forms: frozenset[str] = frozenset()
+    """The columns whose equal values a reader may tell apart, as it can 1.0 and 1.00."""
     location: str | None = None
     """Where it is stored, if anywhere."""
     requires: Mapping[str, tuple[Rule, ...]] = field(default_factory=dict)
@@ -114,6 +115,8 @@ class _Project:
         self.results: dict[str, Comparison] = {}
         self._rescaled: dict[str, set[str]] = {}
         self._reordered: set[str] = set()
+        self._reconfigured: set[str] = set()
+        """The tables whose queries do not show their change, and so can't be inlined."""
         self._searches_left = _MOST_READERS_SEARCHED
 
     def is_unchanged(self, name: str) -> bool:
@@ -140,6 +143,7 @@ class _Project:
         old, new = self.old[name], self.new[name]
         keys = old.settings.keys() | new.settings.keys()
         if edited := sorted(key for key in keys if old.settings.get(key) != new.settings.get(key)):
+            self._reconfigured.add(name)
             return self._unknown(name, f"its {' and '.join(edited)} changed")
         keeps_rows = not (new.is_source or (new.is_query and new.query))
         if keeps_rows and old.location != new.location:
@@ -169,7 +173,7 @@ class _Project:
             found = self._over_inputs(name, old.query, new.query, inlined, refute=True)
         else:
             found = self._compared_queries(name, old.query, new.query, changed, is_edited)
-        self._rescaled[name] = self._may_be_rescaled(old.query, new.query, is_edited)
+        self._rescaled[name] = self._may_be_rescaled(old.query, new.query, new, is_edited)
         if not found._same_zeros:
             doubles = (c.name for c in new.query.columns if isinstance(c.type, Float))
             self._rescaled[name].update(map(str.lower, doubles))
@@ -196,16 +200,18 @@ class _Project:
         known = {each: version.table for each, version in self.new.items()}
         return any(warnings.ties(Prover(new.query, known)))
 
-    def _may_be_rescaled(self, old: r.Plan, new: r.Plan, is_edited: bool) -> set[str]:
+    def _may_be_rescaled(
+        self, old: r.Plan, new: r.Plan, version: Version, is_edited: bool
+    ) -> set[str]:
         """The columns that may now have 1.00 for 1.0. That is equal, but a reader can print it."""
-        unscaled = [column for column in new.columns if column.type == UNSCALED]
-        if not unscaled:
+        formed = [column for column in new.columns if column.name in version.with_forms]
+        if not formed:
             return set()
         before, after, reads = Origins(old), Origins(new), Reads(new)
         forms = {column.name.lower(): before.of(column) for column in old.columns}
         return {
             column.name.lower()
-            for column in unscaled
+            for column in formed
             if (is_edited and forms.get(column.name.lower()) != after.of(column))
             or any(c.lower() in self._rescaled.get(t, ()) for t, c in reads.stored_behind([column]))
         }
@@ -262,6 +268,7 @@ class _Project:
                     name: version.query
                     for name, version in versions.items()
                     if version.is_query and (is_all or not self.is_unchanged(name))
+                    if name not in self._reconfigured
                 }
                 found.append(upstream_queries(plan, lambda name, _: queries.get(name)))  # noqa: B023
             sizes = (sum(1 for query in side.values() for _ in bottom_up(query)) for side in found)

@@ -155,6 +155,31 @@ def test_a_manifest_of_a_build_on_part_of_the_rows_is_refused(project):
         assert check(target).code == code
 
 
+@pytest.mark.parametrize(
+    ("order", "verdict"), [(["id", "other"], "proved"), (["other", "id"], "refuted")]
+)
+def test_a_contract_orders_the_columns(project, order, verdict):
+    columns = {name: {"data_type": "integer"} for name in order}
+    more = {"contract": {"enforced": True}, "columns": columns}
+    project.test("not_null", "t", "id").model("a", "select id, other from {t}", more=more)
+    project.model("b", "select id, other from {t} union all select * from {a}")
+    assert project.test("not_null", "b", "id").verdicts()["not_null_b_id"] == verdict
+
+
+@pytest.mark.parametrize(
+    ("sql", "kind", "rule"),
+    [
+        ("select c from {t} where c = 'a'", "is_true", "length(c) = 1"),
+        ("select coalesce(c, c) as c from {t} where c = 'a'", "is_true", "c = 'a'"),
+        ("select max(c) as c from {t} where c = 'a' group by id", "is_true", "c = 'a'"),
+        ("select distinct id, hash(*) as h from {t}", "unique", "id"),
+    ],
+)
+def test_spark_pads_a_column_and_hashes_a_whole_row(tmp_path, sql, kind, rule):
+    made = Manifest(tmp_path, "spark").source("t", "id int, c char(3)").model("m", sql)
+    assert made.test(kind, "m", rule, name="it").verdicts()["it"] != "proved"
+
+
 def test_a_contract_rounds_to_its_declared_type(project):
     more = {"contract": {"enforced": True}, "columns": {"x": {"data_type": "decimal(10,0)"}}}
     project.model("a", "select id * 0.1 as x from {t}", more=more).test("unique", "a", "x")

@@ -105,7 +105,8 @@ def report(path, build, *versions, adapter="postgres"):
         (path / name).mkdir()
         made = Manifest(path / name, adapter)
         made.source("t", "id integer, s text, d numeric(9,2), n numeric, seen timestamptz")
-        build(made.source("bare"), version)
+        made.source("padded", "id integer, c char(3), e char(5)").test("unique", "padded", "id")
+        build(made.source("bare").source("other"), version)
         made.write()
     words = ["dbt", "compare", str(path / "new"), "--state", str(path / "old"), "--json"]
     return json.loads(CliRunner().invoke(app, words, catch_exceptions=False).stdout)
@@ -124,6 +125,14 @@ def report(path, build, *versions, adapter="postgres"):
         ("duckdb", "select id from {t} where seen > '2020-01-01 00:00:00%s'", "", "+00"),
         ("duckdb", "select id from {t} where seen > timestamptz '2020-01-01 00:00:00%s'", "", "Z"),
         ("duckdb", "select c from (select id, mine(id) over () as c from {t} %s", "where id > 1)", ") where id > 1"),
+        ("postgres", "select to_jsonb(q.*) as c from (select id, %s as v from {t}) q", "s", "lower(s)"),
+        ("postgres", "select jsonb_agg(q.*) as c from (select id, %s as v from {t}) q", "s", "lower(s)"),
+        ("spark", "select hash(*) as c from (select id, %s as v from {t}) q", "s", "lower(s)"),
+        ("spark", "select %s as c from {padded} a join {padded} b on a.c = b.e", "a.c", "b.e"),
+        ("databricks", "select id from (select id, %s as c from {padded}) where c = 'a'", "c", "coalesce(c, c)"),
+        ("spark", "select d / %s as c from {t}, (select 3 as k)", "3", "k"),
+        ("spark", "select d / %s as c from {t}", "3", "(1 + 2)"),
+        ("postgres", "select a / 2 as c from (select a from {bare} %s) q", "", "union all select a from {other} where false"),
     ],
 )  # fmt: skip
 def test_what_a_plan_leaves_out_is_not_taken_for_the_same(tmp_path, adapter, sql, old, new):
@@ -151,6 +160,12 @@ def with_start_hook(made, part):
     made.model("m", "select seen::date as c from {t}")
 
 
+def with_event_time(made, part):
+    made.source("events", "id integer", config={"event_time": part})
+    config = {"materialized": "incremental", "incremental_strategy": "microbatch"}
+    made.model("m", "select id from {events}", **config)
+
+
 def configured(key, **config):
     return lambda made, part: made.model("m", "select id from {t}", **config, **{key: part})
 
@@ -164,13 +179,92 @@ SURROUNDINGS = {
     "a hook at the start": with_start_hook,
     "an adapter's own config": configured("matched_condition", materialized="incremental"),
     "an alias": configured("alias"),
+    "a snapshot's schema": configured("target_schema", more={"resource_type": "snapshot"}),
+    "the period of a microbatch": with_event_time,
 }  # fmt: skip
 
 
 @pytest.mark.parametrize("name", SURROUNDINGS)
 @pytest.mark.parametrize(("new", "verdict"), [("1", "same"), ("2", "unknown")])
 def test_a_model_changes_with_what_is_around_its_query(tmp_path, name, new, verdict):
-    assert report(tmp_path, SURROUNDINGS[name], "1", new)["flows"][0]["verdict"] == verdict
+    def build(made, part):
+        SURROUNDINGS[name](made, part)
+        made.model("reader", "select * from {m}")
+
+    changed, reader = (flow["verdict"] for flow in report(tmp_path, build, "1", new)["flows"])
+    assert (changed, reader) == (verdict, "same" if name == "an alias" else verdict)
+
+
+@pytest.mark.parametrize(
+    ("adapter", "table", "old", "new", "read"),
+    [
+        ("postgres", "t", "coalesce(d, 0)", "coalesce(d, 0.00)", "v::text"),
+        ("spark", "padded", "c", "coalesce(c, c)", "v = 'a'"),
+        ("postgres", "t", "s", "lower(s)", "to_jsonb(q.*)"),
+    ],
+)
+def test_a_reader_can_show_what_equal_columns_hide(tmp_path, adapter, table, old, new, read):
+    def build(made, value):
+        made.model("first", f"select id, {value} as v from {{{table}}}")
+        made.model("m", f"select {read} as c from {{first}} q")
+
+    assert report(tmp_path, build, old, new, adapter=adapter)["flows"][1]["verdict"] != "same"
+
+
+@pytest.mark.parametrize(
+    ("sql", "step", "verdict"),
+    [
+        ("select id from db.main.first", 1, "same"),
+        ("select id from db.main.first", 2, "unknown"),
+        ('select id from "main"."first"', 2, "unknown"),
+        ("select id from first", 2, "unknown"),
+        ("select id from {again}", 2, "unknown"),
+        ("select id from elsewhere.first", 2, "same"),
+        ("with first as (select id from {t}) select id from first", 2, "same"),
+        ("select id from {inlined}", 2, "same"),
+    ],
+)
+def test_a_change_reaches_a_reader_that_has_no_ref(tmp_path, sql, step, verdict):
+    def build(made, step):
+        made.model("first", f"select id, id + {step} as v from {{t}}", "id integer, v integer")
+        made.source("again", "id integer", relation_name="db.main.first")
+        made.model("inlined", "select id from {first}", materialized="ephemeral")
+        made.model("m", sql).model("last", "select * from {m}")
+
+    verdicts = {f["name"]: f["verdict"] for f in report(tmp_path, build, 1, step)["flows"]}
+    assert (verdicts["m"], verdicts["last"]) == (verdict, verdict)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"materialized": "incremental", "more": {"raw_code": "{% if is_incremental() %} {{ var('k') }} {% endif %}"}},
+        {"pre-hook": [{"sql": "set time zone '{{\nvar(\"k\") }}'"}]},
+        {"post-hook": [{"sql": "delete from {{ this }} where id < {{ var('k', 0) }}"}]},
+    ],
+)  # fmt: skip
+@pytest.mark.parametrize(
+    ("old", "verdict"),
+    [("{k: 1, j: 2}", "same"), ("{k: 2}", "unknown"), ("{k: 1, p: {k: 2}}", "unknown"), (None, "unknown")],
+)  # fmt: skip
+def test_a_var_that_is_not_compiled_is_read_from_the_project_file(tmp_path, config, old, verdict):
+    for path, values in ((tmp_path, "{k: 1}"), (tmp_path / "prod", old)):
+        path.mkdir(exist_ok=True)
+        made = Manifest(path).source("t", "id INTEGER").model("m", "select id from {t}", **config)
+        made.model("plain", "select 1 as k", more={"raw_code": "select {{ var('k') }} as k"})
+        file = made.write() / "dbt_project.yml"
+        file.write_text(f"vars: {values}") if values else file.unlink()
+    words = ["dbt", "compare", str(tmp_path), "--state", str(tmp_path / "prod"), "--json"]
+    flows = json.loads(CliRunner().invoke(app, words, catch_exceptions=False).stdout)["flows"]
+    assert {flow["name"]: flow["verdict"] for flow in flows} == {"m": verdict, "plain": "same"}
+
+
+def test_a_changed_order_reaches_an_aggregate_that_is_not_modelled(tmp_path):
+    def build(made, order):
+        made.model("first", f"select id, s from {{t}} order by id {order}")
+        made.model("m", "select string_agg(s, ',') as c from {first}")
+
+    assert report(tmp_path, build, "asc", "desc")["flows"][1]["verdict"] == "unknown"
 
 
 def test_a_tag_changes_no_incremental_model(tmp_path):

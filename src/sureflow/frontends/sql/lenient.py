@@ -313,7 +313,10 @@ def unread(node: Node, cx: Context) -> Expr:
         pure = bool(args) and (built_in.kind == "scalar" if built_in else not is_call)
         # Equal decimals may differ in scale, which a function can show.
         pure &= not any(isinstance(part, t.Decimal) for arg in args for part in t.parts(arg.type))
-    return Opaque(name, spelling, args or (TRUE,), type_, place, spelling * pure)
+    # One stand-in may hold several types, and the way to a value decides which one it has.
+    is_mixed = pure and any(is_unmodelled(arg.type) for arg in args)
+    known = Known(sees_form=True) if is_mixed else None
+    return Opaque(name, spelling, args or (TRUE,), type_, place, spelling * pure, known=known)
 
 
 def _has_own_names(node: Node) -> bool:
@@ -357,7 +360,8 @@ def operands(node: Node, cx: Context) -> Iterator[Expr]:
         elif isinstance(node, exp.Dot) and isinstance(node.expression, exp.Func):
             yield from operands(part, cx) if part is node.expression else _columns_read(part, cx)
         elif part.is_star and not isinstance(part, exp.Query):
-            yield from cx.scope.columns[:1]
+            # It stands for every column, so it is no function of the first.
+            yield Opaque("*", "*", cx.scope.columns[:1], UNKNOWN)
         elif isinstance(part, exp.Condition | exp.Subquery | exp.Interval) and not is_callee:
             yield cx.bind(part)
         elif not isinstance(part, exp.DataType):

@@ -1,5 +1,6 @@
 """SQL that a warehouse runs, read to be proved. Its plan may hold parts that no engine can run."""
 
+import re
 from collections.abc import Collection, Mapping
 
 from sqlglot import exp
@@ -17,6 +18,8 @@ from sureflow.frontends.sql.scope import Binder, Context, Lenient, Scope
 from sureflow.frontends.unknowns import unmodelled_type, without_stand_ins
 from sureflow.plan.relations import Plan
 from sureflow.plan.types import Schema, Type
+
+_PADDED = re.compile(r"\bchar(acter)?\s*\(", re.I)
 
 
 def bind_warehouse_query(
@@ -55,6 +58,8 @@ def columns_read(text: Text, table: str, dialect: Dialect, expected: Collection[
 
 def column_type(written: str, dialect: Dialect) -> Type:
     """The type of a column, as the warehouse's own catalog spells it."""
+    if dialect.pads_only_columns and _PADDED.search(written):
+        return unmodelled_type(written)
     try:
         source = Source(f"CAST(NULL AS {written})", dialect, translated=False)
         node = source.expression().args["to"]

@@ -4,7 +4,11 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
-from sureflow.project.dbt.hooks import materialization_macros
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from sureflow.project.dbt.hooks import hook_changes_rows, hook_texts, materialization_macros
+from sureflow.project.dbt.incremental import filtered_inputs
 from sureflow.project.dbt.manifest import Json, Manifest, Node
 
 _KEEP_THE_ROWS = frozenset(
@@ -17,6 +21,8 @@ _KEEP_THE_ROWS = frozenset(
 """Any other key of a config may decide the rows of a table that is not just its query's result."""
 _DEFINES = re.compile(r"create\s+(?:or\s+replace\s+)?(?:\w+\s+)?(?:macro|function)\b", re.I)
 _NAMED = re.compile(r"(\w+)\W?\s*\(")
+_VAR = re.compile(r"""(?:\b|\\[nt])var\s*\(\s*(?:\\*['"](\w+)\\*['"]\s*[,)])?""")
+"""Also in the `repr` of a text. Its name is empty if it is computed."""
 
 
 def location(node: Node) -> str | None:
@@ -24,13 +30,40 @@ def location(node: Node) -> str | None:
     if node.kind == "source" or node.materialized == "ephemeral":
         return None
     written = {**node.config, **(node.raw.get("unrendered_config") or {})}
-    parts = (written.get("database"), written.get("schema"), written.get("alias") or node.name)
-    return ".".join(map(str, filter(None, parts)))
+    above = (written.get(f"target_{key}") or written.get(key) for key in ("database", "schema"))
+    return ".".join(map(str, filter(None, [*above, written.get("alias") or node.name])))
+
+
+def project_vars(manifest: Manifest) -> Json | None:
+    """Those of `dbt_project.yml`, which a manifest lacks. None if that file can't be read."""
+    try:
+        return dict(YAML(typ="safe").load(manifest.root / "dbt_project.yml").get("vars") or {})
+    except (OSError, YAMLError, AttributeError, TypeError, ValueError):
+        return None
 
 
 class TableSettings:
     def __init__(self, manifest: Manifest) -> None:
         self._manifest = manifest
+
+    def uncompiled_vars(self, node: Node, values: Json | None) -> dict[str, object]:
+        """A setting for each var that can decide its rows, and not show in its compiled SQL."""
+        texts = [str(self.of(node, is_query=True))]
+        if hook_changes_rows(node, self._manifest):
+            texts += hook_texts(node, self._manifest, "post")
+        if node.materialized == "incremental":
+            source = [node.template, *map(str, self._macros(_macros_of(node.raw)))]
+            texts += source if any("is_incremental" in text for text in source) else ()
+        found: dict[str, object] = {}
+        for name in {name for text in texts for name in _VAR.findall(text)}:
+            shown = f"var `{name}`" if name else "vars"
+            if values is None:
+                found[f"{shown}, without the dbt_project.yml of each version, may have"] = object()
+            else:
+                scopes = [values, *(each for each in values.values() if isinstance(each, dict))]
+                own = [each[name] for each in scopes if name in each]
+                found[shown] = values if not name or _VAR.search(str(own)) else own
+        return found
 
     def of(self, node: Node, *, is_query: bool) -> dict[str, object]:
         if node.kind == "source":
@@ -54,6 +87,10 @@ class TableSettings:
             if checksum.get("name") == "path":
                 return found | {"file, which is too large for dbt to hash, may have": object()}
             return found | {"file": checksum}
+        filtered = filtered_inputs(node, self._manifest)
+        for parent in self._manifest.parents_of(node):
+            if parent.name in filtered:
+                found[f"`event_time` of `{parent.name}`"] = parent.config["event_time"]
         # The manifest lacks the branch that was not compiled, so its source stands for it.
         source = [node.raw.get("raw_code"), *self._macros(_macros_of(node.raw))]
         return found | {"materialization": node.materialized, "definition": source}

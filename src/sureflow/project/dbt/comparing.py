@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from sqlglot import exp
@@ -10,13 +10,17 @@ from sqlglot import exp
 from sureflow.errors import Place, UsageError
 from sureflow.frontends.elsewhere import EngineSettings
 from sureflow.frontends.limits import deep_stack
-from sureflow.frontends.unknowns import OTHER_COLUMNS
+from sureflow.frontends.sql.dialects.dialect import Dialect
+from sureflow.frontends.sql.dialects.kinds import UNSCALED
+from sureflow.frontends.unknowns import OTHER_COLUMNS, is_unmodelled
 from sureflow.graph.changes import Change, Version, compare_versions
+from sureflow.plan import types as t
 from sureflow.plan.rules import Table
 from sureflow.plan.traversal import tables
 from sureflow.project.dbt.checking import Checker
-from sureflow.project.dbt.compared_settings import TableSettings, location
-from sureflow.project.dbt.manifest import Manifest, Node
+from sureflow.project.dbt.compared_settings import TableSettings, location, project_vars
+from sureflow.project.dbt.manifest import Json, Manifest, Node
+from sureflow.project.dbt.reading import names_table
 from sureflow.report.changes import ChangeReport, Lost
 
 _NAME = re.compile(r"""'(?:[^']|'')*'|"([^"]+)"|(\w+)""")
@@ -32,10 +36,21 @@ def compare_projects(
         )
     checkers = [Checker(each, assume, settings) for each in (_on_todays_inputs(old, new), new)]
     before, after = (checker.check() for checker in checkers)
+    # A state that is saved in the project's folder has no project file of its own.
+    values = [project_vars(old), project_vars(new)]
+    if None in values or old.root.samefile(new.root):
+        values = [None, None]
     with deep_stack(None):
-        first, second = map(_versions, checkers)
+        first, second = map(_versions, checkers, values)
         second |= _with_recased_names(old, new, second)
-        changes = compare_versions(first, second, errors_stop=False)
+        seeds = {node.name for node in new.tables.values() if node.kind == "seed"} & first.keys()
+        changed = {name for name in seeds if first[name].settings != second[name].settings}
+        while True:
+            changes = compare_versions(first, second, errors_stop=False)
+            changed.update(c.name for c in changes if c.is_edited or c.verdict != "same")
+            if not (reached := _reached_without_ref(checkers, second, changed)):
+                break
+            second |= reached
     still = {
         (each.subject, each.test.name): each.test.config.get("where") or None
         for each in after.outcomes
@@ -67,7 +82,7 @@ def _on_todays_inputs(old: Manifest, new: Manifest) -> Manifest:
     return replace(old, tables={id_: today(node) for id_, node in old.tables.items()})
 
 
-def _versions(checker: Checker) -> dict[str, Version]:
+def _versions(checker: Checker, values: Json | None) -> dict[str, Version]:
     manifest, settings, found = checker.manifest, TableSettings(checker.manifest), {}
     for name, entry in checker.known.entries.items():
         node = entry.node
@@ -83,12 +98,53 @@ def _versions(checker: Checker) -> dict[str, Version]:
             tuple(dict.fromkeys(reads)),
             entry.plan,
             _text(node, manifest),
-            settings.of(node, is_query=entry.plan is not None),
+            settings.of(node, is_query=entry.plan is not None)
+            | settings.uncompiled_vars(node, values),
+            with_forms=frozenset(
+                field.name for field in entry.schema if _has_forms(field.type, manifest.dialect)
+            ),
             location=location(node),
             is_source=node.is_input,
             place=Place(str(manifest.root / path), 1) if path else None,
         )
     return found
+
+
+def _has_forms(type_: t.Type, dialect: Dialect) -> bool:
+    """Whether the warehouse may hold equal values of this plan type in several ways."""
+    return any(
+        part == UNSCALED
+        or is_unmodelled(part)
+        or (isinstance(part, t.Decimal) and dialect.decimals_have_forms)
+        for part in t.parts(type_)
+    )
+
+
+def _reached_without_ref(
+    checkers: Sequence[Checker], versions: Mapping[str, Version], changed: Collection[str]
+) -> dict[str, Version]:
+    """The models that name a changed table in their SQL, or read it as a source."""
+    stored = [
+        node
+        for checker in checkers
+        for node in checker.manifest.tables.values()
+        if node.name in changed and node.materialized != "ephemeral"
+    ]
+    found, manifest, reader = {}, checkers[1].manifest, checkers[1].reader
+    for node in manifest.tables.values():
+        declared = {node.id, *(p.id for p in reader.with_ephemerals(manifest.parents_of(node)))}
+        named = {
+            f"input `{table.name}`, which it names without `ref`, may have": True
+            for table in stored
+            if table.id not in declared and names_table(node.sql or "", table)
+        }
+        if named.keys() - versions[node.name].settings.keys():
+            found[node.name] = _with_settings(versions[node.name], named)
+    return found
+
+
+def _with_settings(version: Version, more: Mapping[str, object]) -> Version:
+    return replace(version, settings={**version.settings, **more})
 
 
 def _sql(node: Node, manifest: Manifest) -> str:
@@ -125,9 +181,7 @@ def _with_recased_names(
             then, now, name = spellings(before), spellings(after), new.tables[id_].name
             if recased := [word for word in then.keys() & now.keys() if then[word] != now[word]]:
                 settings = {f"spelling of `{word}`": True for word in recased}
-                found[name] = replace(
-                    versions[name], settings={**versions[name].settings, **settings}
-                )
+                found[name] = _with_settings(versions[name], settings)
     return found
 
 

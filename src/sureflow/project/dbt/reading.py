@@ -107,7 +107,7 @@ class Reader:
 
     def query(self, node: Node, sql: str, parents: Iterable[Node] = ()) -> Read:
         """dbt orders only what is named by `ref`, so any other table is read with no rules."""
-        declared = self._with_ephemerals(parents or self.manifest.parents_of(node))
+        declared = self.with_ephemerals(parents or self.manifest.parents_of(node))
         declared = [parent for parent in declared if parent.name in self.schemas]
         names = {_path(parent): parent.name for parent in declared}
         sql = _with_plain_names(sql, declared)
@@ -154,7 +154,7 @@ class Reader:
     def _schema(self, columns: Iterable[tuple[str, str | None]]) -> Schema:
         return Schema(tuple(Field(name, self.type_of(written)) for name, written in columns))
 
-    def _with_ephemerals(self, parents: Iterable[Node]) -> list[Node]:
+    def with_ephemerals(self, parents: Iterable[Node]) -> list[Node]:
         """dbt writes out an ephemeral model's own ephemeral parents, too."""
         found = list(parents)
         for node in found:
@@ -163,7 +163,7 @@ class Reader:
         return found
 
     def _as_stored(self, node: Node, plan: Plan) -> Plan:
-        """A table with a contract converts each value to the declared type."""
+        """A table with a contract has the declared columns, and converts each value to its type."""
         values: list[tuple[str, Expr]] = [(column.name, column) for column in plan.columns]
         if (node.raw.get("contract") or {}).get("enforced") and node.materialized == "table":
             declared = {name.lower(): c.get("data_type") for name, c in node.columns.items()}
@@ -173,6 +173,9 @@ class Reader:
                 written = written if "(" in written else built.get(column.name.lower(), written)
                 value = self._converted(column, written)
                 values[index] = (column.name, value)
+            # dbt stores the columns in the contract's order, not in the query's.
+            places = {name: index for index, name in enumerate(declared)}
+            values.sort(key=lambda item: places.get(item[0].lower(), len(places)))
         if node.catalog and any(name == OTHER_COLUMNS for name, _ in values):
             # The catalog tells what the `*` of an unknown table held.
             named = {name.lower(): value for name, value in values}
@@ -255,8 +258,24 @@ def _path(node: Node) -> str:
     """The name under which the binder looks a table up."""
     if not _DOTTED.fullmatch(node.relation):
         return "external_" + re.sub(r"\W", "_", node.id).lower()
-    parts = re.findall(_PART, node.relation)
+    return _unquoted(node.relation)
+
+
+def _unquoted(dotted: str) -> str:
+    parts = re.findall(_PART, dotted)
     return ".".join(p[1:-1].replace('""', '"') if p[0] in '"`[' else p for p in parts).lower()
+
+
+def names_table(sql: str, table: Node) -> bool:
+    """Whether `sql` may read the table, by its whole name or by one that a session completes."""
+    path, sql = _path(table), sql.lower()
+    if (last := path.rpartition(".")[2]) not in sql:
+        return False
+    dotted = {_unquoted(name) for name in _DOTTED.findall(sql) if last in name} - {last}
+    name = rf"""["`]?\b{re.escape(last)}\b["`]?"""
+    is_bare = re.search(rf"\b(from|join)\s+{name}(?![.\"`])", re.sub(r"--.*", "", sql))
+    is_cte = re.search(rf"{name}\s+as\s*(\w+\s*){{0,2}}\(", sql)
+    return bool(is_bare and not is_cte) or any(f".{path}".endswith(f".{n}") for n in dotted)
 
 
 def _with_plain_names(sql: str, tables: Iterable[Node]) -> str:

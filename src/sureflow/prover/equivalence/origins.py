@@ -51,11 +51,17 @@ class Origins:
                 pass
             case _:
                 name = type(expr).__name__
-        # A whole number can set the scale, as in `round(x, 2)`.
+        return digest(name, str(expr.type), self.of_operands(expr))
+
+    def of_operands(self, expr: Expr) -> object:
+        # A whole number can set the scale, as in `round(x, 2)`. In Spark, a written one also has
+        # fewer digits than its type.
         numbers = [
-            e.value for e in operands(expr) if isinstance(e, Literal) and type(e.value) is int
+            (place, each.value, each.flexible)
+            for place, each in enumerate(operands(expr))
+            if isinstance(each, Literal) and type(each.value) is int
         ]
-        return digest(name, str(expr.type), [self.of(each) for each in operands(expr)], numbers)
+        return [self.of(each) for each in operands(expr)], numbers
 
     def _add(self, node: r.Plan) -> None:
         match node:
@@ -83,8 +89,7 @@ def with_steady_calls_marked(plan: r.Plan) -> r.Plan:
     def marked(expr: Expr) -> Expr:
         found = map_operands(expr, marked)
         if isinstance(found, Opaque) and found.known and found.known.sees_form:
-            forms = [origins.of(each) for each in operands(expr)]
-            return replace(found, pure=digest(found.template, forms))
+            return replace(found, pure=digest(found.template, origins.of_operands(expr)))
         return found
 
     return rewrite_plan(plan, lambda node: map_expressions(node, marked))

@@ -179,6 +179,8 @@ def dialect(name: str) -> Dialect:
         types=_TYPES,
         decimal=n.fixed_decimal,
         bare_decimal=t.Decimal(10, 0),
+        decimals_have_forms=True,
+        pads_only_columns=True,
         like_escape="\\",
         cast_parses_as_try=True,
         rounds_to_integer="trunc",

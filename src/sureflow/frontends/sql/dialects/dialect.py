@@ -43,6 +43,10 @@ class Dialect:
     """The plan type of the engine's decimals of a precision and scale."""
     bare_decimal: t.Decimal | None = None
     """What a cast to DECIMAL means with no precision. None if each value keeps its own scale."""
+    decimals_have_forms: bool = False
+    """Equal decimals of one plan type may differ in their digits, which a function can show."""
+    pads_only_columns: bool = False
+    """A column of char(n) is padded, though a cast to char(n) gives plain text."""
     default_text_length: int | None = None
     """Where a cast to VARCHAR with no length cuts the text."""
     wide_numbers: bool = False

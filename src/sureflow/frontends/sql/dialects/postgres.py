@@ -232,6 +232,7 @@ def dialect(name: str) -> Dialect:
         built_in=listed_in("postgres_functions.txt"),
         types=_TYPES,
         decimal=n.open_decimal,
+        decimals_have_forms=True,
         conversions_raise=True,
         exponents_are_exact=True,
         escaped_strings=True,

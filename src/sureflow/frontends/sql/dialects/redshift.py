@@ -200,6 +200,7 @@ def dialect(name: str) -> Dialect:
         rests_on="Redshift's developer guide. Text is taken to be case-sensitive.",
         built_in=listed_in("redshift_functions.txt"),
         types=_TYPES,
+        decimals_have_forms=True,
         decimal=n.fixed_decimal,
         bare_decimal=t.Decimal(18, 0),
         conversions_raise=True,

@@ -72,9 +72,10 @@ _ARITHMETIC = (
             _entry("/", takes, n.double_division(null_on_zero=True)),
         )
     ),
-    _entry("+, *, /", f"{_DECIMAL}, {_DECIMAL}", n.keeps_sign(UNSCALED), "ansi"),
-    _entry("-", f"{_DECIMAL}, {_DECIMAL}", m.strict(UNSCALED), "ansi"),
-    _entry("+, -, *, /", f"{_DECIMAL}, {_DECIMAL}", m.some_value(UNSCALED)),
+    # The result is rounded to a scale that follows from the precisions of the arguments.
+    _entry("+, *, /", f"{_DECIMAL}, {_DECIMAL}", n.keeps_sign(UNSCALED, pure=False), "ansi"),
+    _entry("-", f"{_DECIMAL}, {_DECIMAL}", m.strict(UNSCALED, pure=False), "ansi"),
+    _entry("+, -, *, /", f"{_DECIMAL}, {_DECIMAL}", m.some_value(UNSCALED, pure=False)),
     _entry("floor, ceil, ceiling", "decimal", m.same(), "run"),
     _entry("round", "decimal, int >= 0?", m.same(), "run"),
     _entry("floor, ceil, ceiling", "int|real|double", m.strict(t.INT64)),
@@ -97,14 +98,14 @@ _CASTS = (
     _entry("cast", "digits, number", m.CAST, "ansi"),
     _entry("cast", "iso date, date", m.CAST),
     _entry("cast", "iso timestamp, timestamp|instant", m.CAST),
-    _entry("cast", "plain, text", m.strict(t.STRING)),
+    _entry("cast", "plain, text", m.strict(t.STRING, pure=False)),
     _entry("cast", "text, number|moment|bool", m.strict(m.LAST), "ansi"),
 )
 
 _TEXT = (
     _entry("||, concat", f"{_PRINTED}...", m.JOINED),
     _entry("||, concat", "bytes...", m.JOINED_BYTES),
-    _entry("||, concat", "text, text|number|moment|bool...", m.strict(t.STRING)),
+    _entry("||, concat", "text, text|number|moment|bool...", m.strict(t.STRING, pure=False)),
     _entry("concat_ws", "text, text...", m.filled(t.STRING)),
     _entry("length, char_length, character_length", "text", m.same("length", t.INT32)),
     Entry("lower, upper", "text", m.same(), UNCHECKED),
@@ -212,6 +213,8 @@ def dialect(name: str) -> Dialect:
         types=_TYPES,
         decimal=n.fixed_decimal,
         bare_decimal=t.Decimal(10, 0),
+        decimals_have_forms=True,
+        pads_only_columns=True,
         like_escape="\\",
         cast_parses_as_try=True,
         failed_casts_are_null=name == "spark2",
