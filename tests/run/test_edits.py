@@ -14,6 +14,7 @@ FLOW = "flows: {t: {from: a.csv, to: w.t, key: [k], %s}}"
 MIRROR = FLOW % "mode: upsert, delete_missing: true%s"
 CHANGES = FLOW % "mode: upsert, delete_when: op = 'D'%s"
 HISTORY = FLOW % "mode: history, latest_by: at%s"
+MISSING, STRICT = ", delete_missing: true", ("--fail-on", "warning")
 
 
 def problem(done):
@@ -405,10 +406,10 @@ def test_dead_letters_are_not_replayed_into_a_part_that_was_replaced_since(folde
     assert folder.rows("t") == [(1, 1), (2, 1), (3, 2)]
 
 
-def test_items_that_a_rewritten_record_no_longer_has_are_a_warning(folder):
-    parent = "w.t: {key: [k], columns: [k]}"
+@pytest.mark.parametrize("parent", ["w.t: {key: [k], columns: [k]}, ", ""])
+def test_items_that_a_rewritten_record_no_longer_has_are_a_warning(folder, parent):
     child = "w.items: {key: [k, x], unnest: xs as x, columns: [k, x]}"
-    folder.project(f"flows: {{t: {{from: a.jsonl, mode: upsert, to: {{{parent}, {child}}}}}}}")
+    folder.project(f"flows: {{t: {{from: a.jsonl, mode: upsert, to: {{{parent}{child}}}}}}}")
     for k, xs, expected in [(1, [1, 2], []), (2, [1], []), (1, [1], ["SF618"])]:
         assert codes(folder.write("a.jsonl", f'{{"k": {k}, "xs": {xs}}}').run()) == expected
 
@@ -446,6 +447,56 @@ def test_a_history_of_daily_exports_ends_a_missing_row_on_its_day(folder):
     folder.csv("2026-01-02", "k,v / 2,a").run("--param", "day=2026-01-02")
     ones = [(1, 1, 2, "a"), (1, 3, None, "a")]
     assert folder.rows("t", columns) == [*ones, (2, 1, 3, "a"), *others[1:]]
+
+
+@pytest.mark.parametrize(
+    "loads",
+    [
+        [(1, "1 / 3"), (3, "1"), (2, "1 / 2 / 3")],
+        [(1, "1 / 3"), (2, "1"), (3, "1"), (2, "1 / 2 / 3")],
+        [(3, "1"), (1, "1 / 3"), (2, "1 / 2 / 3")],
+    ],
+)
+def test_a_day_that_is_loaded_late_ends_at_the_next_export_that_lacks_its_row(folder, loads):
+    folder.project("params: {day: 2026-01-01}\n" + HISTORY.replace(" at", " $day") % MISSING)
+    for day, lines in loads:
+        folder.csv("a", f"k / {lines}").run("--param", f"day=2026-01-0{day}", *STRICT)
+    found = folder.rows("t", "k, day(valid_from), day(valid_to)")
+    assert [row for row in found if row[0] > 1] == [(2, 2, 3), (3, 1, 3)]
+    assert found[0][:2] == (1, 1)
+    assert folder.sql("SELECT k FROM t WHERE valid_to IS NULL") == [(1,)]
+
+
+def test_an_upsert_of_an_older_export_is_a_warning(folder):
+    flow = MIRROR % ", latest_by: day, columns: {k: k, day: $day}"
+    folder.project("params: {day: 2}\n" + flow, a="k / 1 / 3").run()
+    for day, lines, expected in [(1, "1 / 2", ["SF620"]), (2, "1 / 3", [])]:
+        assert codes(folder.csv("a", f"k / {lines}").run("--param", f"day={day}")) == expected
+    assert folder.rows("t") == [(1, 2), (3, 2)]
+
+
+@pytest.mark.parametrize("type_", ["TIMESTAMP_S", "TIMESTAMP_MS"])
+def test_a_missing_row_ends_at_a_time_that_its_table_can_hold(folder, type_):
+    folder.sql(f"CREATE TABLE t (k BIGINT, valid_from {type_}, valid_to {type_})")
+    folder.project(HISTORY % f"{MISSING}, columns: [k]")
+    for keys in ([1, 2, 3], [1], [1, 2]):
+        lines = (f"{k},{2999 if k == 3 else 2020}-01-01 00:00:00" for k in keys)
+        folder.csv("a", " / ".join(["k,at", *lines])).run()
+        assert [k for (k,) in folder.rows("t WHERE valid_to IS NULL", "k")] == keys
+
+
+def test_a_bad_record_keeps_its_row_although_where_would_drop_it(folder):
+    lookup = "join: {c: {from: c.csv, on: c.id = k, required: true}}"
+    text = MIRROR % f", on_error: dead_letter, columns: [k], where: c.n = 1, {lookup}"
+    folder.project(text, a="k / 1 / 2 / 3", c="id,n / 1,1 / 2,1 / 3,1").run()
+    assert folder.csv("c", "id,n / 1,1 / 3,0").run().json["counts"]["dead_lettered"] == 1
+    assert folder.rows("t") == [(1,), (2,)]
+
+
+def test_a_replay_that_may_undo_a_delete_of_its_own_run_is_a_warning(folder):
+    text = CHANGES % ", latest_by: at, columns: [k], on_error: dead_letter, requires: [at > %d]"
+    folder.project(text % 1, a="k,op,at / 1,U,1 / 1,D,2 / 2,U,2").run()
+    assert codes(folder.project(text % 0).sureflow("retry", "--dead-letters")) == ["SF620"]
 
 
 @pytest.mark.parametrize("lines", ["1,,D / 2,1,U", "1,,D / 1,2,U"])

@@ -365,3 +365,78 @@ def test_a_record_that_the_clock_kept_out_is_missing_once_it_is_let_in(folder, m
     folder.project(source % "mode: append, where: at < current_date").run()
     monkeypatch.setattr(runner, "datetime", Future)
     assert "SF614" in folder.run().err
+
+
+LOOKUP = "join: {c: {from: c.csv, on: c.id = k%s}}"
+ITEMS = f"{LOOKUP % ', many: true'}, unnest: c as item, columns: {{k: k, n: item.n}}"
+CODES = f"{LOOKUP % ''}, columns: {{k: k, n: c.n}}"
+
+
+@pytest.mark.parametrize(
+    ("flow", "later", "rows"),
+    [
+        (f"mode: upsert, key: [k, n], {ITEMS}", "1,9 / 1,7", [(1, 7), (1, 9), (2, 8)]),
+        (f"{APPEND}, {ITEMS}", "1,9 / 1,6 / 1,7", [(1, 6), (1, 7), (1, 9), (2, 8)]),
+        (f"mode: upsert, key: [n], delete_missing: true, {CODES}", "1,9", [(1, 9), (2, 8)]),
+        (f"{UPSERT}, delete_when: c.n = 9, {CODES}", "1,9", [(2, 8)]),
+    ],
+)
+def test_rows_that_a_lookup_now_gives_for_an_old_record_are_missing(folder, flow, later, rows):
+    deliver(folder.project(BY_CURSOR % ("", flow), c="id,n / 1,7 / 2,8"), a="1,1 / 2,2").run()
+    assert codes(folder.csv("c", f"id,n / {later} / 2,8").run()) == ["SF614"]
+    folder.run("--reconcile")
+    assert (folder.rows("t"), codes(folder.run())) == (rows, [])
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [({"a": "1,1 / 9,2 / 3,3"}, ["SF616"]), ({"a": None, "b": "9,2"}, []), ({"b": "9,2"}, [])],
+)
+def test_an_append_of_a_row_that_was_edited_at_the_cursor_is_a_warning(folder, files, expected):
+    deliver(folder.project(BY_CURSOR % ("", APPEND)), a="1,1 / 2,2").run()
+    assert codes(deliver(folder, **files).run()) == expected
+
+
+@pytest.mark.parametrize(
+    ("first", "between"),
+    [
+        (BY_FILES % APPEND, (BY_FILES % APPEND).replace("{t:", "{other:")),
+        (BY_CURSOR % ("", APPEND), (BY_CURSOR % ("", APPEND)).replace("{t:", "{other:")),
+        (BY_FILES % APPEND, BY_CURSOR % ("", APPEND)),
+        (BY_CURSOR % ("", KEYED), BY_FILES % KEYED),
+    ],
+)
+def test_an_edit_that_is_undone_loads_no_record_twice(folder, first, between):
+    for k, text in enumerate([first, between, first, first], 1):
+        done = deliver(folder.project(text), **{f"f{k}": f"{k},{k}"}).run()
+        assert k == 2 or codes(done) == ["SF616"] * (k == 3)
+    assert folder.rows("t", "k") == [(1,), (2,), (3,), (4,)]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("where: k > 1", LOOKUP % ""),
+        ("key: [k]", "key: [k, at]"),
+        ("track: files", "track: files, nulls: ['2']"),
+    ],
+)
+def test_an_edit_is_noticed_whatever_it_does_to_the_plan(folder, old, new):
+    text = BY_FILES % f"{UPSERT}, columns: [k, at], where: k > 1"
+    deliver(folder.project(text, c="id / 1"), a="1,1 / 3,2").run()
+    assert codes(folder.project(text.replace(old, new)).run()) == ["SF616"]
+    assert codes(folder.csv("in/a", "k,at,more / 4,4,4").run()) == []
+
+
+@pytest.mark.parametrize(("later", "expected"), [("1,5", ["SF620"]), ("3,5", [])])
+def test_a_corrected_file_that_undoes_a_later_one_is_a_warning(folder, later, expected):
+    deliver(folder.project(BY_FILES % UPSERT), a="1,1 / 2,1").run()
+    deliver(folder, b=later).run()
+    assert codes(deliver(folder, a="1,1 / 2,2").run()) == expected
+
+
+@pytest.mark.parametrize(("first", "late"), [("1,5,U", "1,3,D"), ("1,5,D / 2,5,U", "1,3,U")])
+def test_a_late_record_among_deletes_in_no_order_is_a_warning(folder, first, late):
+    folder.project(BY_CURSOR % (", lookback: 9", f"{UPSERT}, delete_when: op = 'D'"))
+    folder.csv("in/a", f"k,at,op / {first}").run()
+    assert codes(folder.csv("in/b", f"k,at,op / {late}").run()) == ["SF620"]

@@ -1,5 +1,7 @@
 """Which columns of a flow follow from a record alone, and so compare from one run to the next."""
 
+from collections.abc import Collection
+
 from sureflow.plan.expressions import Cast, Column, Expr, columns_in
 from sureflow.plan.fingerprint import digest, rule_fingerprint
 from sureflow.plan.relations import Alias, Apply, Filter, Join, Plan, Project, Scan, Unnest
@@ -48,8 +50,8 @@ def clocked_columns(plan: Plan) -> set[int]:
     return {index for index, column in enumerate(plan.columns) if column in clocked}
 
 
-def may_admit_later(plan: Plan) -> bool:
-    """Whether the clock or a lookup decides which records the plan leaves out."""
+def may_admit_later(plan: Plan, key: Collection[int]) -> bool:
+    """Whether the clock or a lookup decides which rows a record gives. `key` has positions."""
     steps = [plan]
     while below := inputs(steps[-1]):
         steps.append(below[0])
@@ -60,10 +62,14 @@ def may_admit_later(plan: Plan) -> bool:
                 return True
             case Join() if step.kind != "left":
                 return True
+            case Unnest() if _may_change(step.items, changing):
+                return True
             case Join() | Apply():
                 changing |= set(step.columns) - set(inputs(step)[0].columns)
         changing |= _computed_from(step, changing)
-    return False
+    # With the clock in its key, no row can be found again.
+    is_looked_up = any(plan.columns[position] in changing for position in key)
+    return is_looked_up and clocked_columns(plan).isdisjoint(key)
 
 
 def _computed_from(node: Plan, changing: set[Column]) -> set[Column]:

@@ -148,6 +148,8 @@ class Flow:
     place: Place | None = None
     copies: str | None = None
     """The source whose keys, indexes and defaults a new table gets. Columns match by position."""
+    definition: str = ""
+    """A digest of what the project says of its rows. Unlike the plan, no input changes it."""
 
     def plan_of(self, output: Output) -> Plan:
         return inline(output.plan, {ROWS: self.plan})

@@ -257,6 +257,10 @@ class Tracking:
     """How many rows the tables are known to have that no load left there."""
     needs_repair: bool = False
     """The cursor or the list can't be trusted without comparing the source with the tables."""
+    definition: str = ""
+    """A digest of the text of the flow and its views, and of their parameters."""
+    settings: str = ""
+    """A digest of what decides the rows besides the plan: keys, and how the source is parsed."""
 
     def to_json(self) -> Json:
         return {
@@ -270,6 +274,8 @@ class Tracking:
             "doubt": self.doubt,
             "surplus": self.surplus,
             "needs_repair": self.needs_repair,
+            "definition": self.definition,
+            "settings": self.settings,
         }
 
     @staticmethod
@@ -285,6 +291,8 @@ class Tracking:
             doubt=stored["doubt"],
             surplus=stored.get("surplus", 0),
             needs_repair=stored["needs_repair"],
+            definition=stored.get("definition", ""),
+            settings=stored.get("settings", ""),
         )
 
 

@@ -1,8 +1,10 @@
 """Binding a project's flows and assertions, in their order, into the graph."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from sureflow.errors import BindError
@@ -11,6 +13,7 @@ from sureflow.frontends.sql import bind_expression, bind_query
 from sureflow.graph.expect import Expectation, Scope, parse_expectation
 from sureflow.graph.model import Assertion, Flow, Output, Settings, Source
 from sureflow.graph.row_pipeline import pipeline_of
+from sureflow.plan.fingerprint import digest
 from sureflow.plan.relations import Plan, Scan, scan
 from sureflow.plan.rules import Condition, Rule, Table, Unique, rename_other_table
 from sureflow.plan.traversal import rename_tables, rewrite_plan, tables
@@ -96,6 +99,7 @@ class Binder:
             settings=settings,
             picks_latest=records.picks_latest,
             place=planned.name.place,
+            definition=_definition(planned, self.params),
         )
         for output in outputs:
             if settings.mode == "upsert" and not output.key:
@@ -264,6 +268,20 @@ class Binder:
         return tuple(
             parse_expectation(str(n), text.origin, scope) for n, text in spec.expect.items()
         )
+
+
+def _definition(planned: PlannedFlow, params: Mapping[str, Value]) -> str:
+    spec = planned.spec
+    query = planned.query and planned.query.content
+    parts: list[object] = [spec.from_, query, spec.python, spec.where, spec.delete_when]
+    parts += (part for each in spec.join.values() for part in (each.from_, each.on, each.many))
+    for table in (each.spec for each in planned.tables):
+        parts += [table.unnest, table.latest_by, *chain(*(table.columns or {}).items())]
+    texts = [" ".join(str(part).split()) for part in parts]
+    named = set(re.findall(r"\$(\w+)", " ".join(texts).casefold()))
+    return digest(
+        texts, sorted((str(n), str(v)) for n, v in params.items() if n.casefold() in named)
+    )
 
 
 def _settings(planned: PlannedFlow, brought: Settings) -> Settings:

@@ -107,6 +107,8 @@ class NewRecords(MarkedRecords):
         self.seen_in_source = self.recognized = 0
         self.in_doubt = 0
         """How many records may be edits of loaded ones: unseen, not newer, and one is missing."""
+        self.has_loaded_rows = False
+        """Whether the source still has a row of the earlier window, or any row below it."""
         self.late = 0
         """How many new records have a cursor below the greatest one loaded."""
         self.growth_below = 0
@@ -175,6 +177,7 @@ class NewRecords(MarkedRecords):
         self.seen_in_source = self._skipped + readable + len(bad)
         self.growth_below = self._skipped + below_then.rows - before.rows_below
         self._differs = bool(below_then.rows) and str(below_then) != before.checksum_below
+        self.has_loaded_rows = bool(self.recognized or self._skipped or below_then.rows)
         self.changed_below = bool(due) or self.growth_below > 0
         self.shrank = self._differs or self.growth_below < 0 or bool(seen.shape[1])
         self.after = replace(

@@ -6,6 +6,7 @@ from sureflow.errors import Diagnostic
 from sureflow.io.protocol import Staging, TargetTable
 from sureflow.io.stores.sql.text import quoted, quoted_list, same_key
 from sureflow.plan.display import show_records
+from sureflow.plan.expressions import columns_in
 from sureflow.plan.relations import Unnest
 from sureflow.plan.traversal import bottom_up
 from sureflow.plan.types import STRING
@@ -35,7 +36,7 @@ def stale_children(target: FlowTarget, read: ReadTable, staging: Staging) -> Ite
             yield Diagnostic(
                 "SF618",
                 f"`{child.table.name}` keeps rows from earlier versions of records"
-                f" that were written again to `{owner.name}`",
+                f" that were written again{'' if parent == index else f' to `{owner.name}`'}",
                 cause=show_records(found),
                 next_step="an upsert removes no row; delete them, or replace the tables",
                 severity="warning",
@@ -43,7 +44,10 @@ def stale_children(target: FlowTarget, read: ReadTable, staging: Staging) -> Ite
 
 
 def _links(target: FlowTarget) -> Iterator[tuple[int, int, dict[str, str]]]:
-    """Yield each unnested table, its parent, and its own name for each of the parent's keys."""
+    """Yield each unnested table, its parent, and its own name for each of the parent's keys.
+
+    A table with no parent stands in for it, with the part of its key that the record gives.
+    """
     mappings = dict(enumerate(target.mappings))
     children = [
         index
@@ -63,6 +67,13 @@ def _links(target: FlowTarget) -> Iterator[tuple[int, int, dict[str, str]]]:
             if position not in children and links and len(links) == len(parent.output.key):
                 yield index, position, links
                 break
+        else:
+            nodes = bottom_up(child.output.plan)
+            items = {node.element for node in nodes if isinstance(node, Unnest)}
+            reads = {name: columns_in(child.output.expressions[name]) for name in child.output.key}
+            shared = [child.stored_name(n) for n, read in reads.items() if items.isdisjoint(read)]
+            if any(read and items.isdisjoint(read) for read in reads.values()):
+                yield index, index, {name: name for name in shared}
 
 
 def _is_text(table: TargetTable, column: str) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from sureflow.engines.protocol import Dataset
-from sureflow.errors import PostconditionError
+from sureflow.errors import Diagnostic, PostconditionError
 from sureflow.graph.model import VALID_TO
 from sureflow.graph.row_pipeline import RowPipeline, pipeline_of
 from sureflow.graph.targets import converted, read_back_as
@@ -31,6 +31,8 @@ from sureflow.run.edits.table_edit import StoredTable, TableEdit, numbered, with
 from sureflow.run.executors.error_isolation import RowErrorIsolator
 from sureflow.run.outcome import Outcome
 from sureflow.run.target import FlowTarget
+from sureflow.semantics.calls import call, cast
+from sureflow.semantics.properties import is_timeless
 from sureflow.verification.session import Counted
 
 
@@ -107,6 +109,28 @@ def deleted_rows(
     return remove if remove.rows else None
 
 
+def older_export(stored: StoredTable) -> Diagnostic | None:
+    """Warn if `delete_missing` goes by an export that is older than some stored rows."""
+    output, order = stored.mapping.output, stored.order
+    if not (output.latest_by and order and stored.present and order in stored.present.schema.names):
+        return None
+    if columns_in(time := output.expressions[output.latest_by]) or not is_timeless(time):
+        return None
+    session = stored.target.env.session().including({"old": stored.copy([order])})
+    rows = session.scan("old")
+    common = stored.mapping.order.type if stored.mapping.order else time.type
+    is_later = call("gt", read_back_as(rows.columns[0], common), cast(time, common))
+    if not session.spool(Filter(rows, is_later)).rows:
+        return None
+    return Diagnostic(
+        "SF620",
+        f"flow `{stored.target.flow.name}` loaded an export that is older than its table",
+        cause=f"rows with a later `{order}` were not overwritten, but keys were added and deleted",
+        next_step="load the latest export again",
+        severity="warning",
+    )
+
+
 def require_within_limit(stored: StoredTable, deleted: int, keys: Dataset | None) -> None:
     flow, name = stored.target.flow, stored.table.name
     if not deleted or stored.present is None:
@@ -153,8 +177,6 @@ def source_keys(target: FlowTarget, outcome: Outcome) -> Dataset | None:
         plan = select(plan, tuple(plan.columns[position] for position in positions))
     schema, session = mapping.table.schema.select(key), env.session(target.flow)
     to_keys = pipeline_of(converted(plan, schema) if mapping.converts else plan)
-    steps = tuple(s for s in pipeline.steps if not (isinstance(s, Filter) and s.rejects))
-    isolator = RowErrorIsolator(session, isolate_errors=True, proved_total=False)
     bad: list[BadRecord] = []
 
     def readable() -> Iterator[pa.RecordBatch]:
@@ -171,22 +193,30 @@ def source_keys(target: FlowTarget, outcome: Outcome) -> Dataset | None:
         if read + len(bad) != snapshot.count():
             raise short_read(table, read + len(bad), snapshot.count())
 
-    def keys_of(records: Iterator[pa.RecordBatch], steps: RowPipeline) -> Spool:
+    def keys_of(records: Iterator[pa.RecordBatch], steps: RowPipeline) -> tuple[Spool, Spool]:
+        """The keys, and the records that fail on the way to them."""
+        isolator = RowErrorIsolator(session, isolate_errors=True, proved_total=False)
         rows = Spool(pipeline.record_schema, session.folder, records)
         rows = numbered(rows, rows.schema.names, session.folder)
         shared = isolator.keep(schema_of(target.flow.plan), isolator.run(rows, steps))
-        return isolator.keep(schema, isolator.run(shared, to_keys))
+        keys = isolator.keep(schema, isolator.run(shared, to_keys))
+        failing = (
+            batch.filter(np.isin(batch[RECORD].to_numpy(), list(isolator.rejects)))
+            for batch in (rows.batches(rows.schema.names) if isolator.rejects else ())
+        )
+        return keys, Spool(rows.schema, session.folder, failing)
 
-    found = [keys_of(readable(), replace(pipeline, steps=steps))]
-    unknown = len(isolator.rejects)
-    if bad:
+    keys, failing = keys_of(readable(), pipeline)
+    found, unknown = [keys], failing.rows + len(bad)
+    if unknown:  # no filter can tell whether the flow would keep a bad record
         partial_rows = [_salvaged(each, pipeline.record_schema) for each in bad]
         nullable = Schema(tuple(replace(f, nullable=True) for f in pipeline.record_schema))
-        batches = iter(to_arrow(partial_rows, nullable).to_batches())
-        unfiltered = tuple(step for step in steps if not isinstance(step, Filter))
-        found.append(keys_of(batches, replace(pipeline, steps=unfiltered)))
+        salvaged = to_arrow(partial_rows, nullable).to_batches()
+        batches = chain(failing.batches(pipeline.record_schema.names), salvaged)
+        unfiltered = tuple(step for step in pipeline.steps if not isinstance(step, Filter))
+        found.append(keys_of(batches, replace(pipeline, steps=unfiltered))[0])
         keyed = [b.drop_null()[RECORD].to_numpy() for b in found[1].batches([*key, RECORD])]
-        unknown += len(bad) - len(np.unique(np.concatenate([np.zeros(0), *keyed])))
+        unknown -= len(np.unique(np.concatenate([np.zeros(0), *keyed])))
     if unknown:
         outcome.warn(
             "SF618",

@@ -4,9 +4,10 @@ Deletes, `replace_where`, history, a late `latest_by` and a repair each give a `
 planned and carried out under the publishing lock, and recorded for the verification.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 
 from sureflow.checksum import Checksum
@@ -24,7 +25,13 @@ from sureflow.run.edits import deletes, history
 from sureflow.run.edits.children import stale_children
 from sureflow.run.edits.latest_by import ordered_table, stale_records
 from sureflow.run.edits.spellings import doubtful_spellings
-from sureflow.run.edits.table_edit import StoredTable, TableEdit, numbered, without_records
+from sureflow.run.edits.table_edit import (
+    KnownRows,
+    StoredTable,
+    TableEdit,
+    numbered,
+    without_records,
+)
 from sureflow.run.edits.tombstones import Tombstones
 from sureflow.run.outcome import Outcome
 from sureflow.run.state.flow_state import REMOVED, RESTAGED
@@ -38,8 +45,8 @@ _ROWS_AT_ONCE, _BYTES_AT_ONCE = 1_000_000, 128 << 20
 class Edits:
     def __init__(self, target: FlowTarget, mode: Mode) -> None:
         self._target, self._mode, self._settings = target, mode, target.flow.settings
-        self.already_stored: dict[int, tuple[list[str], Lanes]] = {}
-        """By table, staged rows that it has already: some columns, and their hashes."""
+        self.already_stored: dict[int, KnownRows] = {}
+        """By table, staged rows that it has already."""
         self.compared_tombstones: Tombstones | None = None
         """Set if a comparison with the source has added to the stored ones."""
         self.records: list[EditRecord] = []
@@ -124,6 +131,8 @@ class Edits:
             if settings.delete_when or settings.delete_missing:
                 remove = deletes.deleted_rows(stored, staged, self._deletes, self._source_keys)
                 edit = replace(edit, remove=remove, deleted=remove.rows if remove else 0)
+            if settings.delete_missing and (older := deletes.older_export(stored)):
+                self.warnings.append(older)
         deletes.require_within_limit(stored, edit.deleted or 0, self._source_keys)
         if edit.write and not target.store.capabilities.restages:
             raise Unsupported(
@@ -182,17 +191,22 @@ class Edits:
         return without_records(rows, stale_records(target, mapping, rows, stored.read), folder)
 
     def _new(self, index: int, staged: Dataset) -> Dataset | None:
-        columns, pending = self.already_stored.get(index, ([], None))
-        if pending is None or not pending.size:
+        if (known := self.already_stored.get(index)) is None or not known.hashes.size:
             return None
+        left = np.ones(known.hashes.shape[1], bool)
 
-        def rest(pending: Lanes) -> Iterator[pa.RecordBatch]:
-            for batch in staged.batches(staged.schema.names):
-                is_stored, found = pair_off(identities(batch.select(columns)), pending)
-                pending = pending[:, ~found]
+        def rest(rows: Dataset, columns: Sequence[str], hashes: Lanes) -> Iterator[pa.RecordBatch]:
+            for batch in rows.batches(rows.schema.names):
+                is_stored, found = pair_off(identities(batch.select(columns)), hashes[:, left])
+                left[np.flatnonzero(left)[found]] = False
                 yield batch.filter(~is_stored)
 
-        return Spool(staged.schema, self._target.env.state.scratch, rest(pending))
+        # Rows that differ only in looked-up columns are not taken for each other if it can be told.
+        folder, schema = self._target.env.state.scratch, staged.schema
+        rows = Spool(schema, folder, rest(staged, schema.names, known.whole))
+        return (
+            Spool(schema, folder, rest(rows, known.columns, known.hashes)) if left.any() else rows
+        )
 
     def _record(self, index: int, edit: TableEdit) -> EditRecord:
         written = self._log(index, RESTAGED, edit.write) if edit.write else None

@@ -8,6 +8,7 @@ that leave no version are kept as tombstones, and take part in later loads.
 
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
+from functools import cached_property
 from itertools import chain
 
 import pyarrow as pa
@@ -80,7 +81,10 @@ class Timelines:
         tables: dict[str, Dataset] = {"rows": rows}
         if tombstones and tombstones.kept.num_rows:
             tables["tombstones"] = tombstones.of_keys(touched_keys)
+        if following := self._next_export():
+            tables["next_export"] = following
         self._session = self._session.including(tables)
+        self._is_past_export = "next_export" in tables
         self._remembers = "tombstones" in tables
         self._session = self._session.including({"events": self._spool(self._timeline(), *tables)})
         until = f"lead(_sf_at) OVER (PARTITION BY {self._keys} ORDER BY _sf_at) AS _sf_until"
@@ -138,8 +142,53 @@ class Timelines:
 
     @property
     def _clock(self) -> str:
+        if self._time == t.DATE:
+            return "now()::DATE"
         zoned = isinstance(self._time, t.Timestamp) and self._time.zoned
-        return "now()" if zoned else f"now()::{'DATE' if self._time == t.DATE else 'TIMESTAMP'}"
+        now = "now()" if zoned else "now()::TIMESTAMP"
+        # A table whose times come from the records may keep no fraction of a second.
+        return now if self._stored.target.is_timed_by_clock() else f"date_trunc('second', {now})"
+
+    def _just_after(self, time: str) -> str:
+        if self._time == t.DATE:
+            return f"{time} + 1"
+        if self._stored.target.is_timed_by_clock():
+            return f"{time} + INTERVAL 1 MICROSECOND"
+        return f"date_trunc('second', {time}) + INTERVAL 1 SECOND"
+
+    @cached_property
+    def _spans(self) -> Dataset:
+        """The key and the times of every stored version."""
+        return self._stored.copy([*self._key, *self._schema.names[-2:]])
+
+    @cached_property
+    def _export(self) -> Dataset | None:
+        """One row with the time of all records, if they have one."""
+        if (time := self._stored.target.export_time()) is None:
+            return None
+        schema = t.Schema((t.Field("_sf_at", self._time),))
+        return ArrowTable(
+            "day", schema, to_arrow([(evaluate(cast(time, self._time), {}),)], schema)
+        )
+
+    def _next_export(self) -> Dataset | None:
+        """The time of the next whole export, if a later one than this was loaded already.
+
+        Each export has started or ended a version, or else left a tombstone.
+        """
+        stored, known = self._stored, self._tombstones
+        if not (stored.target.flow.settings.delete_missing and stored.present and self._export):
+            return None
+        tables = {"spans": self._spans, "day": self._export}
+        times = [f"SELECT {name} AS _sf_at FROM spans" for name in (self._from, self._to)]
+        if known:
+            tables["kept"] = known.rows
+            times.append("SELECT _sf_at FROM kept")
+        self._session = self._session.including(tables)
+        sql = f"""SELECT times._sf_at FROM ({" UNION ALL ".join(times)}) AS times
+            JOIN day ON times._sf_at > day._sf_at ORDER BY 1 LIMIT 1"""
+        found = self._spool(sql, *tables)
+        return found if found.rows else None
 
     def _spool(self, sql: str, *tables: str) -> Counted:
         return self._session.spool(self._session.query(sql, *tables, marks=self._marks))
@@ -156,19 +205,16 @@ class Timelines:
 
     def _missing(self, keys: Dataset, new: Dataset) -> Dataset:
         """A version that the source lacks ends at the export's time, or else now."""
-        old = self._stored.copy([*self._key, *self._schema.names[-2:]])
-        self._session = self._session.including({"old": old, "source": keys, "new": new})
+        self._session = self._session.including({"old": self._spans, "source": keys, "new": new})
         key, start, end, tables = self._keys, self._from, self._to, ["old", "source", "new"]
         lacking = f"old ANTI JOIN source USING ({key}) ANTI JOIN new USING ({key})"
-        if time := self._stored.target.export_time():
-            schema = t.Schema((t.Field("_sf_at", self._time),))
-            row = to_arrow([(evaluate(cast(time, self._time), {}),)], schema)
-            self._session = self._session.including({"day": ArrowTable("day", schema, row)})
+        if self._export:
+            self._session = self._session.including({"day": self._export})
             sql = f"""SELECT {key}, _sf_at AS {start} FROM {lacking} CROSS JOIN day
                 WHERE {start} <= _sf_at AND (_sf_at < {end} OR {end} IS NULL)"""
             return self._spool(sql, *tables, "day")
-        step = "1" if self._time == t.DATE else "INTERVAL 1 MICROSECOND"
-        sql = f"""SELECT {key}, greatest({self._clock}, old.{start} + {step}) AS {start}
+        earliest = self._just_after(f"old.{start}")
+        sql = f"""SELECT {key}, greatest({self._clock}, {earliest}) AS {start}
             FROM {lacking} WHERE old.{end} IS NULL"""
         return self._spool(sql, *tables)
 
@@ -204,6 +250,13 @@ class Timelines:
                 UNION ALL SELECT {keys}, min(_sf_id), {_Kind.SEEN}, _sf_low, min(_sf_high), _sf_at
                 FROM tombstones JOIN rows USING ({keys}, _sf_low)
                 WHERE _sf_kind <> {_Kind.DELETE} GROUP BY {keys}, _sf_low, _sf_at"""
+        # The next export lacked each key that has no version at its time.
+        lacked = f"""
+                UNION ALL SELECT {keys}, NULL, {_Kind.END}, NULL, NULL, _sf_at
+                FROM rows CROSS JOIN next_export WHERE _sf_kind = {_Kind.NEW} AND NOT EXISTS (
+                    SELECT 1 FROM versions WHERE {same_key("versions", "rows", self._key)}
+                    AND versions.{start} <= next_export._sf_at
+                    AND coalesce(next_export._sf_at < versions.{end}, true))"""
         return f"""
             WITH versions AS (
                 SELECT {keys}, _sf_id, {start}, {end}, _sf_low, _sf_high,
@@ -226,6 +279,7 @@ class Timelines:
                     AND versions._sf_low = timed._sf_low AND versions._sf_high = timed._sf_high)
                 UNION ALL SELECT {keys}, NULL, {_Kind.END}, NULL, NULL, {end} FROM ends
                 {remembered if self._remembers else ""}
+                {lacked if self._is_past_export else ""}
             ), winners AS (
                 SELECT {keys}, _sf_id, _sf_kind, _sf_at, _sf_high,
                     CASE WHEN _sf_kind <> {_Kind.DELETE} THEN _sf_low END AS _sf_low,

@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from sureflow.checksum.terms import Lanes
 from sureflow.engines.protocol import Dataset
 from sureflow.io.protocol import RECORD, TargetRows, TargetTable
+from sureflow.io.rows.changes import Mask
 from sureflow.io.rows.spool import Spool
 from sureflow.plan.types import Schema
 from sureflow.run.executors.error_isolation import RECORD_FIELD
@@ -26,6 +28,19 @@ class TableEdit:
     write: Dataset | None = None
     """The rows to write, if they are not the staged ones."""
     deleted: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class KnownRows:
+    """Computed rows that a table has already. It is `columns` that they were recognized by."""
+
+    columns: list[str]
+    hashes: Lanes
+    whole: Lanes
+    """The hashes of all their columns, of which some may come out differently next time."""
+
+    def only(self, wanted: Mask) -> "KnownRows":
+        return KnownRows(self.columns, self.hashes[:, wanted], self.whole[:, wanted])
 
 
 class StoredTable:

@@ -97,6 +97,10 @@ class Tombstones:
         )
 
     @property
+    def rows(self) -> Dataset:
+        return ArrowTable("tombstones", _schema(self.time), self.kept)
+
+    @property
     def has_forgotten(self) -> bool:
         return bool(self.kept[KEY].null_count)
 
@@ -126,8 +130,7 @@ class Tombstones:
         return "deletes and unchanged records" if self.target.flow.settings.history else "deletes"
 
     def _query(self, sql: str, rows: Dataset) -> Counted:
-        kept = ArrowTable("tombstones", _schema(self.time), self.kept)
-        tables = {"new": self._hashed(rows), "kept": kept}
+        tables = {"new": self._hashed(rows), "kept": self.rows}
         session = self.target.env.session().including(tables)
         return session.spool(session.query(sql, *tables))
 

@@ -9,6 +9,7 @@ from sureflow.io.protocol import Staging
 from sureflow.io.snapshots.cursors import NewRecords, can_go_on, hashed_otherwise
 from sureflow.io.snapshots.marked_records import MarkedRecords, Role
 from sureflow.io.snapshots.read_errors import short_read
+from sureflow.plan.display import counted
 from sureflow.redaction import MASK
 from sureflow.run.outcome import Outcome
 from sureflow.run.strategies.tracked import TrackedLoad
@@ -39,9 +40,16 @@ class CursorLoad(TrackedLoad):
         if new.changed_below and not keep_old and self._can_compare:
             new.close()
             new = self._past(before, keep_old=True)
-        if new.seen_in_source != (counted := self._snapshot.count()):
-            raise short_read(source, new.seen_in_source, counted)
+        if new.seen_in_source != (in_source := self._snapshot.count()):
+            raise short_read(source, new.seen_in_source, in_source)
         self._new, is_hidden = new, self.env.session().hides(new.after.column)
+        if new.in_doubt and self._may_double_edits:
+            outcome.warn(
+                "SF616",
+                f"flow `{flow.name}` appends {counted(new.in_doubt)} that may be loaded already",
+                f"as many rows at the cursor of `{source}` are gone, so they may have been edited",
+                "check the table for doubles; to load edits, use an `upsert` with a `key`",
+            )
         start = f"from {MASK if is_hidden else before.window_start}" if before else "from the start"
         count = (new.roles() == Role.NEW).sum()
         outcome.notes.append(
@@ -62,6 +70,13 @@ class CursorLoad(TrackedLoad):
             return self._before is not None
         return self._new.shrank and self._snapshot.files() is not None
 
+    @property
+    def _may_double_edits(self) -> bool:
+        """Where a file has given way to one with only new records, no row was edited."""
+        has_keys = all(mapping.table.key for mapping in self.target.mappings)
+        goes_on = self._snapshot.files() is None or self._new.has_loaded_rows
+        return self.mode == "append" and not has_keys and goes_on
+
     def _warn_of_disorder(self, staging: Staging, outcome: Outcome) -> None:
         """Records past the cursor are later than all stored rows, if the cursor orders them."""
         order, cursor = self._unwritten_order, self._new.after.column
@@ -69,6 +84,13 @@ class CursorLoad(TrackedLoad):
             super()._warn_of_disorder(staging, outcome)
         elif self._new.late and self._snapshot.files() is not None:  # a table's row is its latest
             outcome.warnings += overwritten_by_late(self.target, staging, cursor)
+            if self.flow.settings.delete_when:
+                outcome.warn(
+                    "SF620",
+                    f"flow `{self.flow.name}` loaded {self._new.late:,} late records,"
+                    " which may delete a later row or undo a later delete",
+                    next_step=f"set `latest_by: {cursor}`, and write that column",
+                )
 
     def _uncompared_growth(self) -> int:
         return max(0, self._new.growth_below)

@@ -9,7 +9,7 @@ from sureflow.io.snapshots.tracked_files import Delivery, FileRecords, FolderLis
 from sureflow.plan.display import counted, show_records
 from sureflow.run.outcome import Outcome
 from sureflow.run.strategies.tracked import TrackedLoad
-from sureflow.run.tracking.comparison import Comparison, FlowRows
+from sureflow.run.tracking.comparison import Comparison, FlowRows, HashSet
 
 _NAMES_SHOWN = 10
 
@@ -65,6 +65,8 @@ class FilesLoad(TrackedLoad):
         skipped = {each.digest: each for each in listing.repeated if each.digest in had}
         if skipped and self.mode == "upsert" and self._can_compare and not repairs:
             self._warn_of_skipped_changes([*skipped.values()], outcome)
+        if self._overwrites_blindly and self._can_compare and not self._unwritten_order:
+            self._warn_of_undone_files(listing, before, outcome)
         schema = self._snapshot.table.schema
         columns = {"columns": [[f.name, str(f.type), f.nullable] for f in schema], "keys": []}
         self._tracking = replace(self._tracking, source_columns=columns)
@@ -95,6 +97,32 @@ class FilesLoad(TrackedLoad):
                 f" but {found.missing.sum():,} of those records differ from its tables",
                 show_records(rows.examples(found.missing)),
                 "remove a second delivery; to load it, give it the name of another loaded file",
+            )
+
+    def _warn_of_undone_files(
+        self, listing: FolderListing, before: FilesState, outcome: Outcome
+    ) -> None:
+        """A corrected file is loaded whole, also over the rows of files that came after it."""
+        places = {name: order for order, (name, _) in enumerate(before.loaded)}
+        first = min((places[name] for name in listing.changed), default=len(before.loaded))
+        later = [each for each in listing.deliveries if first < each.order < len(before.loaded)]
+        changed = [each for each in listing.deliveries if each.file.name in listing.changed]
+        if not (later and changed):
+            return
+        records, others = (
+            FileRecords(self._source, self._snapshot, deliveries, self.env.state.scratch)
+            for deliveries in (changed, later)
+        )
+        rows = FlowRows(self.target, records)
+        found = Comparison(rows, self._comparable, ~rows.mask([]), records.arrival_order()).run()
+        (numbers, keys), (_, their_keys) = rows.keys(0), FlowRows(self.target, others).keys(0)
+        if (undoing := found.missing & rows.mask(numbers[HashSet(their_keys).has(keys)])).any():
+            outcome.warn(
+                "SF620",
+                f"flow `{self.flow.name}` loads {_listed(listing.changed)} again,"
+                f" and {undoing.sum():,} of those records overwrite what later files gave",
+                show_records(rows.examples(undoing)),
+                "deliver the last record of those keys again, and write `latest_by` as a column",
             )
 
     def _require_keys(self, changed: list[str]) -> None:

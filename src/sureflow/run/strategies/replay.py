@@ -60,11 +60,11 @@ class ReplayLoad(LoadStrategy):
         target, settings = self.target, self.flow.settings
         leaves_no_trace = settings.history or settings.delete_when or settings.delete_missing
         is_unordered = leaves_no_trace and self.edits.tombstones is None
-        if is_unordered and target.is_superseded(target.state.attempts):
+        if is_unordered and (settings.delete_when or target.is_superseded(target.state.attempts)):
             key, rows = target.entity_key(), staging.rows(target.mappings[0].table)
             keys = Spool(rows.schema.select(key), self.env.state.scratch, rows.batches(key))
             if keys.rows:
-                why = "a later run may have deleted their keys, or had later records for them"
+                why = "their keys may have been deleted since, or have had later records"
                 self.edits.warnings.append(out_of_date(target, keys, why))
 
     def commit_record(self) -> CommitRecord:

@@ -8,6 +8,7 @@ the progress has passed, they are reported until `--reconcile` loads them.
 from abc import abstractmethod
 from dataclasses import replace
 from functools import cached_property
+from itertools import takewhile
 
 import numpy as np
 
@@ -27,6 +28,7 @@ from sureflow.run.outcome import Outcome
 from sureflow.run.state.flow_state import LoadAttempt
 from sureflow.run.strategies.base import LoadStrategy
 from sureflow.run.strategies.stager import Stager
+from sureflow.run.target import LoggedCommit
 from sureflow.run.tracking.comparison import Comparison, Differences, FlowRows, only_in_table
 from sureflow.run.tracking.tables import TableTracker, state_key
 from sureflow.run.tracking.warnings import missing_rows_warnings
@@ -41,6 +43,8 @@ class TrackedLoad(LoadStrategy):
     """The flow's last record, if the load goes on from it."""
     _tracking: Tracking
     _compared = False
+    _overtaken_by: LoggedCommit | None = None
+    """A load of the same source that the flow's own progress does not know of."""
 
     @abstractmethod
     def _of_another_name(self) -> CommitRecord | None:
@@ -86,9 +90,16 @@ class TrackedLoad(LoadStrategy):
         self._before = None if is_dropped else last
         self._note_comparable(last)
         self._tracking = replace(
-            previous or Tracking({}, ""), source=self._origin, needs_repair=False, missing=0
+            previous or Tracking({}, ""),
+            source=self._origin,
+            needs_repair=False,
+            missing=0,
+            definition=self._definition,
+            settings=self._settings,
         )
         repair = None if rebuilds else self._why_repair(last)
+        if last and not repair and self.mode == "append":
+            self._overtaken_by = self._load_since(last)
         reconciles = self.env.options.reconcile or (flow.settings.rebuild and not rebuilds)
         has_moved = previous is not None and previous.source not in ("", self._origin)
         if has_moved:
@@ -99,7 +110,7 @@ class TrackedLoad(LoadStrategy):
         looks_back = bool(last) and (
             reconciles or has_moved or not previous or previous.missing > 0 or self._may_admit_old
         )
-        keep_old = target.readable and bool(repair or looks_back)
+        keep_old = target.readable and bool(repair or looks_back or self._overtaken_by)
         marked = self._read(outcome, keep_old=keep_old, repairs=bool(repair))
         self._tracking = replace(
             self._tracking, source_shrank=self._tracking.source_shrank or self._source_shrank
@@ -152,6 +163,18 @@ class TrackedLoad(LoadStrategy):
         return digest(*map(fingerprint, plans)), digest(schemas)
 
     @property
+    def _definition(self) -> str:
+        graph = self.env.graph
+        read = graph.lineage(self.flow.inputs, stop_at_stored=True) & set(graph.producers)
+        views = (flow for flow in map(graph.producers.__getitem__, read) if not flow.connection)
+        return digest(self.flow.definition, sorted(view.definition for view in views))[:16]
+
+    @property
+    def _settings(self) -> str:
+        keys = [[name.casefold() for name in sorted(m.table.key)] for m in self.target.mappings]
+        return digest(keys, self.env.graph.sources[self._source].reader.options_digest)[:16]
+
+    @property
     def _comparable(self) -> dict[int, list[str]]:
         assert self.tracker is not None
         return {index: list(columns) for index, columns in self.tracker.comparable.items()}
@@ -164,7 +187,13 @@ class TrackedLoad(LoadStrategy):
     @property
     def _may_admit_old(self) -> bool:
         """Whether the flow may now give rows for a record that it left out when that was new."""
-        return self._can_compare and may_admit_later(inline(self.flow.plan, self.env.inputs.views))
+        return self._can_compare and any(
+            may_admit_later(
+                inline(self.flow.plan_of(mapping.output), self.env.inputs.views),
+                [mapping.table.schema.names.index(name) for name in self.target.entity_key(index)],
+            )
+            for index, mapping in enumerate(self.target.mappings)
+        )
 
     @property
     def _overwrites_blindly(self) -> bool:
@@ -181,12 +210,16 @@ class TrackedLoad(LoadStrategy):
 
     def _was_other_plan(self, before: CursorState | FilesState | None) -> bool:
         plan, schemas = self._digests
-        return bool(before and before.plan_digest != plan and before.schemas_digest == schemas)
+        if before is None or before.plan_digest == plan:
+            return False
+        then = self._before and self._before.tracking and self._before.tracking.definition
+        return before.schemas_digest == schemas or bool(then and then != self._definition)
 
     def _warn_if_changed(
         self, before: CursorState | FilesState | None, loaded: str, outcome: Outcome
     ) -> None:
-        if self._was_other_plan(before):
+        then = self._before and self._before.tracking and self._before.tracking.settings
+        if self._was_other_plan(before) or (then and then != self._settings):
             outcome.warn(
                 "SF616",
                 f"flow `{self.flow.name}` or a parameter of it has changed since its last load,"
@@ -240,6 +273,26 @@ class TrackedLoad(LoadStrategy):
         runs = {commit.run_id for commit in own if commit.record.cursor}
         return own[-1].run_id if own and own[-1].run_id not in runs else None
 
+    def _load_since(self, last: CommitRecord) -> LoggedCommit | None:
+        """The flow may have had another name meanwhile, or a cursor in place of `track`."""
+        if (latest := self.target.last_commit()) is None or latest.record == last:
+            return None
+        since = takewhile(lambda commit: commit.record != last, reversed(self.target.commits()))
+        return next(
+            (c for c in since if c.record.tracking and c.record.tracking.source == self._origin),
+            None,
+        )
+
+    def _warn_if_overtaken(self, effect: str, outcome: Outcome) -> None:
+        if other := self._overtaken_by:
+            outcome.warn(
+                "SF616",
+                f"flow `{self.flow.name}` {effect}",
+                f"run {other.run_id} has loaded `{self._source}` since, as flow `{other.flow}`"
+                " and with progress of its own",
+                "if that is not intended, start over with `--full-refresh`",
+            )
+
     def _pick(
         self,
         marked: MarkedRecords,
@@ -254,18 +307,22 @@ class TrackedLoad(LoadStrategy):
         surplus = self._tracking.surplus
         if not self._can_compare:
             doubt = self._without_comparing(repair, outcome, reconciles=reconciles) or doubt
-        elif repair or not picked.all():
+            if picked.any():
+                self._warn_if_overtaken("may append records that its tables have", outcome)
+        elif repair or self._overtaken_by or not picked.all():
             self._compared, rows = True, FlowRows(self.target, marked)
-            expected = np.ones(len(roles), bool) if repair else ~picked
+            expected = np.ones(len(roles), bool) if repair or self._overtaken_by else ~picked
             order = marked.arrival_order() + picked * len(roles)
             found = self._compare(rows, expected, order, repairs=bool(repair))
             self.edits.compared_tombstones = found.tombstones
-            loaded = found.missing if repair or reconciles else found.missing & (roles == Role.DUE)
+            loaded = found.missing if repair or reconciles else found.missing & (roles != Role.OLD)
             # A new record whose key is taken fails as it does on any other night.
             taken = found.conflicting & picked
             picked = loaded | taken | (picked & ~expected)
-            for index, (columns, hashes, records) in found.stored_rows.items():
-                self.edits.already_stored[index] = columns, hashes[:, (picked & ~taken)[records]]
+            for index, (known, records) in found.stored_rows.items():
+                self.edits.already_stored[index] = known.only((picked & ~taken)[records])
+            if any((roles[records] == Role.NEW).any() for _, records in found.stored_rows.values()):
+                self._warn_if_overtaken("leaves out new records that its tables have", outcome)
             lacking = (found.missing & ~loaded) | (found.conflicting & ~taken)
             missing, cause = int(lacking.sum()), show_records(rows.examples(lacking))
             if (found.conflicting & ~taken).any():
@@ -275,10 +332,8 @@ class TrackedLoad(LoadStrategy):
             if repair:
                 doubt = self._repaired(repair, found, roles, previous, outcome) or doubt
                 surplus = max(surplus, self._surplus(rows) if previous else 0)
-            elif loaded.any():
-                outcome.notes.append(
-                    f"Flow {self.flow.name}: {loaded.sum():,} late records loaded."
-                )
+            elif late := (loaded & (roles != Role.NEW)).sum():
+                outcome.notes.append(f"Flow {self.flow.name}: {late:,} late records loaded.")
             still_there = missing + int(loaded.sum())
         if previous and previous.missing > still_there and self._source_shrank:
             doubt = f"records that were never loaded have since left `{self._source}`"

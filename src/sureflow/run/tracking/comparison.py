@@ -24,7 +24,7 @@ from sureflow.plan.relations import schema_of
 from sureflow.redaction import redact_data
 from sureflow.run.edits.history import Timelines
 from sureflow.run.edits.latest_by import stale_records
-from sureflow.run.edits.table_edit import StoredTable
+from sureflow.run.edits.table_edit import KnownRows, StoredTable
 from sureflow.run.edits.tombstones import Tombstones
 from sureflow.run.executors.error_isolation import RowErrorIsolator
 from sureflow.run.target import FlowTarget
@@ -83,8 +83,8 @@ class Differences:
     """A table has other values under its key, which the flow may not overwrite."""
     absent_rows: dict[int, Ints] = field(default_factory=dict)
     """By table, the record of each row that it lacks altogether."""
-    stored_rows: dict[int, tuple[list[str], Lanes, Ints]] = field(default_factory=dict)
-    """By appended table, the rows that it has: some columns, their hashes and their records."""
+    stored_rows: dict[int, tuple[KnownRows, Ints]] = field(default_factory=dict)
+    """By appended table, the rows that it has, and the record of each."""
     tombstones: Tombstones | None = None
     """The flow's own, and those of the records that need no loading."""
 
@@ -113,6 +113,12 @@ class FlowRows:
         found = np.zeros(self.records.rows, bool)
         found[np.asarray(records, np.int64)] = True
         return found
+
+    def keys(self, index: int) -> tuple[Ints, Lanes]:
+        """The record and the key's hash of each row, and then of each delete."""
+        parts, key = (self.tables[index], self.deletes), self.target.entity_key(index)
+        keys = np.concatenate([hashes_of(rows, key) for rows in parts], axis=1)
+        return np.concatenate([_records(rows) for rows in parts]), keys
 
     def only_in_table(self, index: int, comparable: Sequence[str]) -> tuple[int, Records]:
         return only_in_table(self.target, index, self.tables[index], comparable)
@@ -182,27 +188,28 @@ class Comparison:
         records = _records(rows)
         own = (self._expected & self._eligible)[records]
         columns = key or list(self._comparable[index])
-        hashes = hashes_of(rows, columns)
+        hashes, names = hashes_of(rows, columns), stored.table.schema.names
         if key:
             is_stored = own & HashSet(hashes_of(stored.present, key, hashes)).has(hashes)
             self._found.conflicting[records[is_stored & ~self._is_same(index, stored)]] = True
         else:
             # Where the comparable columns are alike, the rows that are alike in all go first.
-            alike = self._is_same(index, stored, stored.table.schema.names)
+            alike = self._is_same(index, stored, names)
             order = np.flatnonzero(own)[np.argsort(~alike[own], kind="stable")]
             is_stored = np.zeros(len(records), bool)
             paired, _ = pair_off(hashes[:, order], hashes_of(stored.present, columns, hashes))
             is_stored[order[paired]] = True
         self._found.missing[records[own & ~is_stored]] = True
         self._found.absent_rows[index] = records[own & ~is_stored]
-        self._found.stored_rows[index] = columns, hashes[:, is_stored], records[is_stored]
+        known = KnownRows(columns, hashes, hashes_of(rows, names))
+        self._found.stored_rows[index] = known.only(is_stored), records[is_stored]
 
     def _upserted(self, index: int, stored: StoredTable) -> None:
         rows, key, found = self._rows.tables[index], stored.table.key, self._found
         deletes = self._rows.deletes
         if deletes and found.tombstones:
             found.tombstones = found.tombstones.adding(deletes)
-        records, keys = self._keys(index)
+        records, keys = self._rows.keys(index)
         has_key = HashSet(hashes_of(stored.present, key, keys)).has(keys)
         is_right = np.concatenate([self._is_same(index, stored), ~has_key[rows.rows :]])
         wins = self._wins(records, keys)
@@ -222,7 +229,7 @@ class Comparison:
     def _history(self, stored: StoredTable) -> None:
         rows, deletes, wanted = self._rows.tables[0], self._rows.deletes, self._eligible
         if self._target.is_timed_by_clock():  # then only the last record of a key counts
-            records, keys = self._keys(0)
+            records, keys = self._rows.keys(0)
             wanted = self._rows.mask(records[self._wins(records, keys)])
 
         def kept(rows: Spool) -> Spool:
@@ -235,12 +242,6 @@ class Comparison:
         self._found.tombstones = timelines.next_tombstones()
         self._found.absent_rows[0] = lacking = np.array(timelines.records_that_count(), np.int64)
         self._found.missing[lacking] = True
-
-    def _keys(self, index: int) -> tuple[Ints, Lanes]:
-        """The record and the key's hash of each row, and then of each delete."""
-        parts, key = (self._rows.tables[index], self._rows.deletes), self._target.entity_key(index)
-        keys = np.concatenate([hashes_of(rows, key) for rows in parts], axis=1)
-        return np.concatenate([_records(rows) for rows in parts]), keys
 
     def _wins(self, records: Ints, keys: Lanes) -> Mask:
         """Whether each row is of the last record that has its key. Ties all win."""
