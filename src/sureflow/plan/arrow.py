@@ -3,7 +3,7 @@
 import datetime
 import decimal
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any, assert_never
 
 import pyarrow as pa
@@ -205,6 +205,8 @@ def as_arrow(frame: Any) -> pa.Table:
     try:
         if is_frame(frame) and hasattr(type(frame), "iloc"):
             return _from_pandas(frame)
+        if isinstance(frame, Mapping):
+            return _from_mapping(frame)
         if is_frame(frame) and hasattr(frame, "collect"):
             frame = frame.collect()
         table = frame if isinstance(frame, pa.Table) else pa.table(frame)
@@ -223,33 +225,47 @@ def _from_pandas(frame: Any) -> pa.Table:
     only_counts = frame.index.name is None and (frame.index.dtype.kind in "iu" or not len(frame))
     is_named = any(name is not None for name in frame.index.names)
     table = pa.Table.from_pandas(frame, preserve_index=is_named or not only_counts)
-    # Arrow types a column of objects by its first value, and cuts the other times to fit.
-    for (name, values), column in zip(frame.items(), table.columns, strict=False):
-        if values.dtype == "object" and _has_cut_times(values, column):
-            raise SchemaError(
-                f"`{name}` holds a value that {column.type} can't hold unchanged",
-                code="SF512",
-                next_step="convert the column with `pandas.to_datetime`",
-            )
+    levels = (frame.index.get_level_values(level) for level in range(frame.index.nlevels))
+    _require_unchanged([*(values for _, values in frame.items()), *levels], table)
     return table
 
 
-def _has_cut_times(values: Any, column: pa.ChunkedArray) -> bool:
-    if pa.types.is_temporal(column.type):
-        return bool(values.dropna().tolist() != column.drop_null().to_pylist())
+def _from_mapping(columns: Mapping[str, Any]) -> pa.Table:
+    held = {name: list(v) if isinstance(v, Iterator) else v for name, v in columns.items()}
+    table = pa.table(held)
+    _require_unchanged(held.values(), table)
+    return table
+
+
+def _require_unchanged(columns: Iterable[Any], table: pa.Table) -> None:
+    """Arrow types a column of Python objects by its first values, and makes the others fit."""
+    for values, name, column in zip(columns, table.column_names, table.columns, strict=False):
+        dtype = getattr(values, "dtype", None)
+        objects = getattr(getattr(dtype, "categories", None), "dtype", dtype)
+        are_objects = getattr(objects, "kind", "") == "O" or isinstance(values, Sequence | Set)
+        if are_objects and _has_changed(values, column):
+            raise SchemaError(
+                f"`{name}` holds a value that {column.type} can't hold unchanged",
+                code="SF512",
+                next_step="give all of its values one type, as `pandas.to_datetime` does for times",
+            )
+
+
+def _has_changed(values: Any, column: pa.ChunkedArray) -> bool:
+    """Other types take only the values that they hold exactly."""
     parts = t.parts(plan_type(column.type) or t.NULL)
-    if not any(isinstance(part, t.Date | t.Time | t.Timestamp) for part in parts):
+    if not any(isinstance(p, t.Date | t.Time | t.Timestamp | t.Binary | t.Uuid) for p in parts):
         return False
-    return bool(Counter(_times_in(values)) - Counter(_times_in(column.to_pylist())))
+    return bool(Counter(_scalars_in(values)) - Counter(_scalars_in(column.to_pylist())))
 
 
-def _times_in(values: Iterable[Any]) -> Iterator[object]:
+def _scalars_in(values: Iterable[Any]) -> Iterator[object]:
     for value in values:
-        if isinstance(value, datetime.date | datetime.time):
-            if value == value:  # NaT is missing
+        if isinstance(value, datetime.date | datetime.time | str | bytes | int | float):
+            if value == value:  # NaT and NaN are missing
                 yield value
-        elif isinstance(value, Iterable) and not isinstance(value, str | bytes):
-            yield from _times_in(value.values() if isinstance(value, dict) else value)
+        elif isinstance(value, Iterable) and not isinstance(value, bytearray | memoryview):
+            yield from _scalars_in(value.values() if isinstance(value, dict) else value)
 
 
 def frame_schema(given: Any, table: str) -> Schema | None:

@@ -308,7 +308,7 @@ def test_a_string_of_a_json_file_is_not_what_it_spells(tmp_path, left, right, ch
         ("mariadb", "year(2)", "2070", "1970"),
     ],
 )
-def test_values_that_mysql_prints_alike_are_a_warning(request, server, type_, odd, usual):
+def test_values_that_mysql_prints_alike_are_never_the_same(request, server, type_, odd, usual):
     database = request.getfixturevalue(f"{server}_server").new_database()
     for name, value in (("odd", odd), ("usual", usual)):
         database.run(
@@ -316,9 +316,12 @@ def test_values_that_mysql_prints_alike_are_a_warning(request, server, type_, od
             f" insert into {name} values (1, {value}), (2, null)"
         )
     sides = f"{database.url}#odd", f"{database.url}#usual"
-    (warning,) = sf.diff(*sides).warnings
-    assert "on the left, `v`" in warning
-    assert not sf.diff(*sides, columns="n").warnings
+    found = sf.diff(*sides)
+    assert not found.same
+    (problem,) = found.problems
+    assert "on the left, `v`" in problem
+    assert sf.diff(*sides, columns="n")
+    assert sf.diff(sides[1], sides[1])
 
 
 def test_rows_of_a_repeated_key_meet_their_nearest_partners():
@@ -336,6 +339,23 @@ def test_every_table_means_those_of_other_schemas_too(tmp_path):
     found = sf.diff(left + "*", right + "*")
     assert {name: each.same for name, each in found.items()} == {"t": True, "sales.t": False}
     assert sf.diff(left + "main.*", right + "main.*")
+
+
+@pytest.mark.parametrize(
+    "values",
+    [[NOON.date(), NOON], [NOON, 5], ["a", b"a"], [{"b": [b"a"]}, {"b": ["a"]}]],
+)
+def test_python_values_that_arrow_would_change_are_refused(values):
+    import pandas as pd
+
+    objects = pd.Series(values, dtype=object, name="v")
+    frames = [{"v": values}, {"v": iter(values)}, {"v": objects.to_numpy()}, objects.to_frame()]
+    if not isinstance(values[0], dict):
+        frames += [pd.DataFrame({"n": [1, 2]}, objects), objects.astype("category").to_frame()]
+    for frame in frames:
+        with pytest.raises(sf.errors.SchemaError, match="`v`"):
+            sf.diff(frame, {"v": [1]})
+    assert sf.diff({"v": iter(values[:1])}, pa.table({"v": values[:1]}))
 
 
 def test_nothing_of_a_frame_is_lost_on_its_way_to_arrow():

@@ -101,7 +101,7 @@ class Records:
         for name in filter(self.snapshot.has_lookalikes, self._side.schema.names):
             yield (
                 f"on the {self._side.name}, `{name}` has values that the database prints like"
-                " different ones, and they were compared as printed"
+                " different ones, so they can't be compared"
             )
 
     def _filtered(self, where: Condition) -> Iterator[pa.RecordBatch]:

@@ -77,8 +77,8 @@ def diff_snapshots(
     result.left, result.right = (table.rows for table in tables)
     result.problems += _other_kinds(snapshots, comparison.pairs)
     for table in tables:
-        result.problems += table.records.problems()
-        result.warnings += (*table.records.warnings(), *table.records.lookalikes())
+        result.problems += (*table.records.problems(), *table.records.lookalikes())
+        result.warnings += table.records.warnings()
         if table.repeated_keys:
             result.repeated_keys[table.side.name] = table.repeated_keys
     if result.same and count and not result.left:
