@@ -335,3 +335,114 @@ def test_a_type_of_duckdb_that_is_read_as_another_is_listed_or_refused(database)
     assert "`s`" not in notes
     with pytest.raises(SureflowError, match="has the type VARIANT"):
         sf.diff(*[f"{source.url}#v"] * 2)
+
+
+@pytest.mark.parametrize(
+    ("kind", "word"), [("duckdb", "record"), ("duckdb", "hash"), ("sqlite", "key")]
+)
+def test_a_column_with_a_name_of_our_own_is_refused(database, kind, word):
+    source = database(kind, f"CREATE TABLE t (_sureflow_{word} int); INSERT INTO t VALUES (7)")
+    with pytest.raises(SureflowError, match="sureflow's own"):
+        sf.copy(source.url, database("sqlite").url)
+    if kind == "sqlite":
+        with pytest.raises(SureflowError, match="sureflow's own"):
+            sf.diff(f"{source.url}#t", f"{source.url}#t")
+
+
+@pytest.mark.parametrize(
+    ("target", "odd", "usual"),
+    [
+        ("delta:lake", "'infinity'::DATE", "DATE '9999-12-31'"),
+        ("delta:lake", "[{'a': '-infinity'::TIMESTAMP}]", "[NULL, {'a': TIMESTAMP '2026-01-01'}]"),
+        ("iceberg:./lake", "'infinity'::TIMESTAMPTZ", "NULL"),
+        ("iceberg:./lake", "TIME '24:00:00'", "TIME '23:59:59.999999'"),
+        ("iceberg:./lake", "{'b': NULL::STRUCT(a int)[]}", "NULL"),
+    ],
+)
+def test_a_value_that_a_lake_would_change_is_a_bad_record(database, target, odd, usual):
+    source = database("duckdb", f"CREATE TABLE t AS FROM (VALUES (1, {usual}), (2, {odd})) _(n, v)")
+    with pytest.raises(SureflowError, match=r"(?s)row 2.*refuses it: `v`"):
+        sf.copy(source.url, target)
+    sf.copy(source.url, target, on_error="dead_letter")
+    found = sf.diff(f"{source.url}#t", f"{target}#t", key="n")
+    assert found.rows.select(["difference", "left.n"]).to_pylist() == [
+        {"difference": "only_left", "left.n": 2}
+    ]
+
+
+def test_a_time_that_only_duckdb_reads_back_from_parquet_is_a_warning(database):
+    values = "'infinity'::DATE a, {'t': '-infinity'::TIMESTAMP} b, TIME '24:00:00' c, today() d"
+    source = database("duckdb", f"CREATE TABLE t AS SELECT {values}")
+    warnings = sf.copy(source.url, "parquet:out")["warnings"]
+    named = [each["message"].split("`")[1] for each in warnings if each["code"] == "SF517"]
+    assert named == ["t.a", "t.b.t", "t.c"]
+    assert source.run("FROM t EXCEPT FROM 'out/t/*.parquet'") == []
+
+
+def test_no_parquet_table_is_put_inside_another(database):
+    source = database(
+        "duckdb", "CREATE SCHEMA hr; CREATE TABLE hr.t (a int); CREATE TABLE hr (b int)"
+    )
+    with pytest.raises(SureflowError, match="in the folder of"):
+        sf.copy(source.url, "parquet:out")
+    assert not Path("out").exists()
+
+
+def test_bytes_that_become_escaped_text_are_a_warning(database):
+    source = database("duckdb", "CREATE TABLE t AS SELECT encode('é') AS v")
+    report = sf.copy(source.url, database("sqlite", "CREATE TABLE t (v text)").url)
+    assert [each["code"] for each in report["warnings"]] == ["SF516"]
+
+
+@pytest.mark.parametrize(
+    ("more", "existing", "says"),
+    [
+        ("", "t", "search_path"),
+        ("; CREATE SCHEMA app; CREATE TABLE app.t (a int)", "app.t", "one table"),
+    ],
+)
+def test_a_search_path_leads_no_copy_to_another_table(database, more, existing, says):
+    source = database("duckdb", f"CREATE TABLE t AS SELECT 1 AS a{more}")
+    target = database("postgres", f"CREATE SCHEMA app; CREATE TABLE {existing} AS SELECT 9 AS a")
+    target.run(f"ALTER DATABASE {target.name} SET search_path = app, public")
+    with pytest.raises(SureflowError, match=says):
+        sf.copy(source.url, target.url)
+    assert target.run(f"TABLE {existing}") == [(9,)]
+
+
+def wildcard_project(source, target, settings="", sources="{}"):
+    Path("sureflow.yaml").write_text(
+        f"connections: {{s: '{source.url}', w: '{target}'}}\nsources: {sources}\n"
+        f"flows: {{all: {{from: s.*, to: w.*, {settings}}}}}"
+    )
+    return sf.load_project()
+
+
+@pytest.mark.parametrize(
+    ("settings", "sources", "says"),
+    [
+        ("include: [t, orders]", "{}", "`orders` matches no table"),
+        ("", "{a: {from: s.main.t, requires: [n > 1]}}", "as `s.t`"),
+        ("", "{a: {from: s.T, cursor: n}}", "as `s.t`"),
+        ("", "{a: {from: s.t, cursor: n}, b: {from: s.t, requires: [n > 0]}}", "`a` or as `b`"),
+        ("", "{a: {from: s.t, requires: [n > 1]}, b: s.t}", "breaks `n > 1`"),
+    ],
+)
+def test_a_wildcard_flow_passes_over_no_setting(database, settings, sources, says):
+    source = database("duckdb", 'CREATE TABLE t AS SELECT 1 AS n; CREATE TABLE "Orders" (n int)')
+    with pytest.raises(SureflowError, match=says):
+        wildcard_project(source, "parquet:out", settings, sources).run(select="all")
+
+
+def test_a_new_timestamp_column_leaves_a_delta_table_readable(database):
+    from deltalake import DeltaTable, TableFeatures
+
+    source = database("duckdb", "CREATE TABLE t AS SELECT 1 AS n")
+    project = wildcard_project(source, "delta:lake", "on_schema_change: add_columns")
+    project.run()
+    source.run("ALTER TABLE t ADD seen timestamp DEFAULT '2026-01-01'")
+    with pytest.raises(SureflowError, match="timestampNtz"):
+        project.run()
+    DeltaTable("lake/t").alter.add_feature(TableFeatures.TimestampWithoutTimezone, True)
+    project.run()
+    assert sf.diff(f"{source.url}#t", "delta:lake#t")

@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 from sureflow.errors import Place
 from sureflow.graph.expect import Expectation
 from sureflow.io.protocol import Cursor, Json, Mode, Reader, Store, TableName, TargetStore
+from sureflow.io.protocol.tables import refuse_own_columns
 from sureflow.plan.expressions import Expr
 from sureflow.plan.logic import all_of, is_not_null
 from sureflow.plan.relations import Plan, Project, by_name, scan, schema_of
@@ -39,6 +40,9 @@ class Source:
     """Where it is, as the project spells it. It is the same for all values of the parameters."""
     address: str = ""
     """Where it is in this run, with no secret."""
+
+    def __post_init__(self) -> None:
+        refuse_own_columns(self.name, self.table.schema.names)
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ from sureflow.graph.marks import spelling_warning
 from sureflow.graph.model import Flow, Graph, Output
 from sureflow.graph.proving import GraphProof
 from sureflow.io.protocol import TableName, TargetStore, TargetTable
+from sureflow.io.protocol.tables import refuse_own_columns
 from sureflow.plan import types as t
 from sureflow.plan.expressions import Case, Column, Expr, Literal
 from sureflow.plan.logic import is_null
@@ -18,7 +19,7 @@ from sureflow.plan.rules import own_columns
 from sureflow.plan.types import JSON, STRING, Field, List, Null, Schema, Struct, Type
 from sureflow.semantics.calls import call, cast, literal
 
-_OF_MANY_SPELLINGS = t.Float | t.Decimal | t.Boolean | t.Date | t.Timestamp
+_OF_MANY_SPELLINGS = t.Float | t.Decimal | t.Boolean | t.Date | t.Timestamp | t.Binary
 
 
 @dataclass(frozen=True)
@@ -247,6 +248,7 @@ def _reformatted_as_text(flow: Flow, mapping: TargetMapping) -> list[Diagnostic]
 
 
 def _map_output(flow: Flow, output: Output, name: TableName, store: TargetStore) -> TargetMapping:
+    refuse_own_columns(str(name), output.schema.names)
     for field in () if store.capabilities.holds_maps else output.schema:
         if t.holds_map(field.type):
             raise SchemaError(

@@ -110,7 +110,7 @@ class Names:
             path = os.path.realpath(self._folder / os.path.expanduser(path))  # noqa: PTH111
         return repr((scheme, path, sorted(spec.options.items())))
 
-    def _stored_as(self, connection: str, table: TableName) -> tuple[str, str, str]:
+    def stored_as(self, connection: str, table: TableName) -> tuple[str, str, str]:
         scheme = self._spec.connections[connection].url.partition(":")[0]  # type: ignore[index]
         kind = store_type(scheme)
         schema = table.schema or (kind.default_schema if kind else "")
@@ -124,7 +124,7 @@ class Names:
         if connection not in self._spec.connections or not all(table.split(".")):
             return
         flow, spelled = self._written.get(
-            self._stored_as(connection, TableName.parse(table)), (reader, "")
+            self.stored_as(connection, TableName.parse(table)), (reader, "")
         )
         if flow is not reader:
             raise ProjectError(
@@ -254,7 +254,7 @@ class Names:
             if self._meanings[flow.name.casefold()] not in self.makers:
                 self._meanings[flow.name.casefold()] = flow.tables[0].name
             for table in (planned.table for planned in flow.tables if planned.table):
-                stored = self._stored_as(flow.connection or "", table)
+                stored = self.stored_as(flow.connection or "", table)
                 spelled = f"{flow.connection}.{table}"
                 if stored in self._written:
                     other, first = self._written[stored]

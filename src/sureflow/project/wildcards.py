@@ -14,7 +14,7 @@ from sureflow.io.registry import store_type
 from sureflow.project.document import Text, invalid
 from sureflow.project.names import Names
 from sureflow.project.sources import Sources
-from sureflow.project.spec import FlowSpec, ProjectSpec, TableSpec
+from sureflow.project.spec import FlowSpec, ProjectSpec, SourceSpec, TableSpec
 
 _OF_WILDCARDS = ("include", "exclude", "names")
 _OF_ONE_TABLE = ("columns", "join", "unnest", "sql", "file", "python")
@@ -45,6 +45,7 @@ def expand(spec: ProjectSpec, folder: Path, listed: Mapping[str, Json] | None = 
             connection, pattern = names.split_table(spec.flow(name).from_ or name)
             store = opened.stores[connection]
             found[str(name)] = listing = _listing(name, spec, connection, store, pattern)
+            _refuse_unused_sources(spec, names, listing, store.table_names(pattern.schema))
             if connection not in asked:  # no wildcard can stand for a schema with no table
                 asked.add(connection)
                 bare = (s for s in (None, *store.other_schemas()) if not store.table_names(s))
@@ -108,6 +109,12 @@ def _listing(
     if not tables:
         advice = suggest(pattern.name, known) if known else "check the connection and the schema"
         raise invalid(f"`{flow.from_}` matches no table", flow.from_, advice, "SF343")
+    for glob in flow.include:
+        # A copy gives the flow of each schema all of its globs.
+        if not (
+            chosen_tables(known, schema, [glob], ()) or _matches_any(glob, spec, connection, store)
+        ):
+            raise invalid(f"`{glob}` matches no table", glob, suggest(glob, known), "SF343")
     _refuse_twins(tables, known, name)
     _refuse_clashes(tables, flow.names, name)
     flows: dict[str, Json] = {}
@@ -136,6 +143,44 @@ def _listing(
         *store.other_objects(pattern.schema),
     ]
     return {"connection": connection, "flows": flows, "others": others}
+
+
+def _matches_any(glob: str, spec: ProjectSpec, connection: str, store: Store) -> bool:
+    default = _default_schema(spec, connection)
+    return any(
+        chosen_tables(store.table_names(schema), schema or default, [glob], ())
+        for schema in (None, *store.other_schemas())
+    )
+
+
+def _has_settings(source: SourceSpec) -> bool:
+    return bool(source.model_fields_set - {"from_", "description"})
+
+
+def _refuse_unused_sources(
+    spec: ProjectSpec, names: Names, listing: Json, known: Sequence[str]
+) -> None:
+    """A source's cursor, types and rules must not be passed over for how it names its table."""
+
+    def place(text: str) -> tuple[str, str, str]:
+        connection, _, table = text.partition(".")
+        return names.stored_as(connection, TableName.parse(table))
+
+    copied = {place(found["from"]): found for found in listing["flows"].values()}
+    used: dict[str, Text] = {}
+    for own, source in spec.sources.items():
+        connection, _, table = source.from_.partition(".")
+        if connection not in spec.connections or not _has_settings(source):
+            continue
+        found, name = copied.get(place(source.from_)), TableName.parse(table).name
+        if found is None or (name != found["table"] and name in known):
+            continue
+        if source.from_ != found["from"]:
+            message = f"a wildcard flow reads the table of source `{own}` as `{found['from']}`"
+            raise invalid(message, source.from_, "spell it alike in both places", "SF320")
+        if (first := used.setdefault(found["from"], own)) != own:
+            message = f"a wildcard flow could read `{found['from']}` as `{first}` or as `{own}`"
+            raise invalid(message, own, "`exclude` it, and give it a flow of its own", "SF343")
 
 
 def _default_schema(spec: ProjectSpec, connection: str) -> str | None:
@@ -173,7 +218,8 @@ def _refuse_clashes(names: Sequence[str], style: str, at: Text) -> None:
 def _flows(name: Text, spec: ProjectSpec, listing: Json) -> Iterator[tuple[Text, FlowSpec]]:
     """A table that is declared under `sources` is read as that source, with its cursor."""
     flow, text = spec.flow(name), name.replaced
-    (to,), declared = flow.to, {source.from_: own for own, source in spec.sources.items()}
+    sources = sorted(spec.sources.items(), key=lambda item: _has_settings(item[1]))
+    (to,), declared = flow.to, {source.from_: own for own, source in sources}
     for own, found in listing["flows"].items():
         columns = {text(renamed(old, flow.names)): text(old) for old in found["columns"]}
         connection, _, pattern = to.partition(".")

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
 from deltalake.exceptions import CommitFailedError
+from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.exceptions import CommitFailedException, CommitStateUnknownException
 from pyiceberg.manifest import (
     DataFile,
@@ -22,6 +23,7 @@ from pyiceberg.typedef import Record
 from pyiceberg.types import LongType
 from pyroaring import BitMap
 
+import sureflow as sf
 from sureflow import errors
 from sureflow.io.registry import open_store
 from tests.support.lakes import Iceberg, bag, ints, query
@@ -289,3 +291,29 @@ def test_iceberg_writes_nothing_to_a_path_that_it_would_cut_short(iceberg):
         with pytest.raises(errors.UsageError, match="can't use the folder"):
             attempt()
     assert not (iceberg.root / "default" / "out").exists()
+
+
+ITEM = pa.struct([("a", pa.int64())])
+
+
+@pytest.mark.parametrize(
+    ("type_", "null", "empty"),
+    [
+        (pa.list_(ITEM), None, []),
+        (pa.map_(pa.string(), ITEM), None, []),
+        (pa.struct([("b", pa.list_(ITEM))]), {"b": None}, {"b": []}),
+    ],
+)
+def test_a_null_list_of_structs_is_not_read_as_an_empty_one(tmp_path, type_, null, empty):
+    catalog = SqlCatalog(
+        tmp_path.name, uri=f"sqlite:///{tmp_path}/catalog.db", warehouse=f"file://{tmp_path}"
+    )
+    catalog.create_namespace("default")
+    for name, value in (("null", null), ("empty", empty)):
+        rows = pa.table({"k": [1], "v": pa.array([value], type_)})
+        pq.write_table(rows, file := tmp_path / f"{name}.parquet")
+        catalog.create_table(f"default.{name}", rows.schema).add_files([f"file://{file}"])
+    assert sf.diff(f"iceberg:{tmp_path}#empty", rows)
+    assert sf.diff(f"iceberg:{tmp_path}#null", rows, exclude="v")
+    with pytest.raises(errors.SchemaError, match="NULL list"):
+        sf.diff(f"iceberg:{tmp_path}#null", rows)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 import pyarrow as pa
 
 from sureflow.engines.protocol import Dataset
-from sureflow.errors import StoreError
+from sureflow.errors import SchemaError, StoreError
 from sureflow.plan.rules import Rule
 from sureflow.plan.types import Schema
 
@@ -24,6 +24,16 @@ MetadataFacts: TypeAlias = list[tuple[str, tuple[Rule, ...]]]
 
 RECORD = "_sureflow_record"
 """The int64 column that says which record of a partition a row came from."""
+_OWN_COLUMNS = {f"_sureflow_{word}" for word in ("record", "key", "bad", "hash", "place", "role")}
+
+
+def refuse_own_columns(table: str, columns: Iterable[str]) -> None:
+    """Refuse the names of the columns that a run puts beside the user's."""
+    for name in (name for name in columns if name.casefold() in _OWN_COLUMNS):
+        raise SchemaError(
+            f"`{table}` has the column `{name}`, and that name is sureflow's own",
+            next_step="rename the column",
+        )
 
 
 class TransientError(StoreError):

@@ -15,6 +15,7 @@ from sureflow.checksum import row_hashes
 from sureflow.engines.protocol import Dataset
 from sureflow.io.fs.atomic_files import file_errors
 from sureflow.io.protocol import BadRecord, Json, SourceSnapshot, Split
+from sureflow.io.protocol.tables import refuse_own_columns
 from sureflow.io.rows.spool import Spool
 from sureflow.plan.arrow import arrow_type, storage_type
 from sureflow.plan.rules import Table
@@ -50,6 +51,7 @@ class RecordSnapshot(SourceSnapshot):
     def __init__(
         self, layout: Layout, records: Iterable[tuple[str, Mapping[str, Any]]], work: Path
     ) -> None:
+        refuse_own_columns("the table", layout.table.schema.names)
         self.table: Table = layout.table
         self._layout = layout
         self.version: str | None = None

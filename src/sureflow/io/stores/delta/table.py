@@ -143,6 +143,13 @@ class DeltaLocation:
                 code="SF582",
                 next_step="write to a table that sureflow creates",
             )
+        if base and _has_local_times(schema) and not _takes_local_times(base):
+            raise SchemaError(
+                f"{self.location} can't take a timestamp with no zone",
+                code="SF582",
+                cause="it lacks the table feature `timestampNtz`",
+                next_step="add that feature, cast the column to timestamptz, or drop the table",
+            )
         return _PendingCommit(self.folder(), schema, list(partition_by), self, base, checks)
 
 
@@ -311,6 +318,17 @@ class _PendingCommit(DeltaFiles):
 
 def _statistics(file: DataFile) -> str:
     return file.native.statistics or json.dumps({"numRecords": file.rows})
+
+
+def _has_local_times(schema: Schema) -> bool:
+    parts = (part for column in schema for part in t.parts(column.type))
+    return any(isinstance(part, t.Timestamp) and not part.zoned for part in parts)
+
+
+def _takes_local_times(version: DeltaVersion) -> bool:
+    """delta-rs commits such a column without the feature, and then can't open the table."""
+    features = version.handle.protocol().reader_features or ()
+    return "timestampNtz" in features or _has_local_times(version.schema)
 
 
 def _unwritable(version: DeltaVersion) -> str | None:

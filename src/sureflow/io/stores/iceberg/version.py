@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.dataset as ds
 from pyiceberg.conversions import from_bytes
 from pyiceberg.exceptions import CommitFailedException, TableAlreadyExistsError
 from pyiceberg.expressions import AlwaysTrue
@@ -17,7 +18,7 @@ from pyiceberg.schema import index_by_name
 from pyiceberg.table import FileScanTask, TableProperties
 from pyiceberg.table.snapshots import Operation, ancestors_of
 
-from sureflow.errors import SureflowError
+from sureflow.errors import SchemaError, SureflowError
 from sureflow.io.protocol import Json
 from sureflow.io.rows.pruning import Bounds, FilePruner, has_bounds
 from sureflow.io.stores.lake.format import (
@@ -31,6 +32,7 @@ from sureflow.io.stores.lake.format import (
     read_entry,
     unusable,
 )
+from sureflow.io.stores.lake.limits import has_struct_lists, null_struct_lists
 from sureflow.io.stores.lake.required_fields import has_required_fields
 from sureflow.io.stores.parquet.spark_times import refuse_wrapped_int96
 from sureflow.plan import types as t
@@ -69,6 +71,7 @@ class IcebergFiles:
         with iceberg_errors("read", self.location):
             self._check_times(file, wanted)
             fields = [field for field in self.native_schema.fields if field.name in columns]
+            self._check_lists(file, fields)
             scan = ArrowScan(
                 self.metadata, self.io, type(self.native_schema)(*fields), AlwaysTrue()
             )
@@ -84,6 +87,36 @@ class IcebergFiles:
             if stored.file_format == FileFormat.PARQUET:
                 with self.io.new_input(stored.file_path).open() as source:
                     refuse_wrapped_int96(source, redact(stored.file_path))
+
+    def _check_lists(self, file: DataFile, fields: Sequence[Any]) -> None:
+        """pyiceberg reads a NULL list of structs, or map to structs, as an empty one."""
+        ids = {f.field_id for f in fields if has_struct_lists(self.arrow.field(f.name).type)}
+        if not ids:
+            return
+
+        def is_read(column: pa.Field) -> bool:
+            own = (column.metadata or {}).get(b"PARQUET:field_id")
+            return has_struct_lists(column.type) and (own is None or int(own) in ids)
+
+        stored = file.native.file
+        kind = ds.OrcFileFormat if stored.file_format == FileFormat.ORC else ds.ParquetFileFormat
+        with self.io.new_input(stored.file_path).open() as source:
+            fragment = kind().make_fragment(source)
+            names = [column.name for column in fragment.physical_schema if is_read(column)]
+            # To its end, so that none of Arrow's threads is left reading the file.
+            found = {
+                name
+                for batch in fragment.to_batches(columns=names)
+                for name in names
+                if null_struct_lists(batch[name])
+            }
+        if found:
+            raise SchemaError(
+                f"`{self.location}.{min(found)}` has a NULL list or map of structs",
+                code="SF512",
+                cause="pyiceberg would read it as an empty one",
+                next_step="leave the column out, or rewrite the table with empty ones",
+            )
 
     def write(self, rows: pa.Table) -> list[DataFile]:
         with iceberg_errors("write to", self.location):

@@ -5,6 +5,7 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import islice
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -26,6 +27,7 @@ from sureflow.io.protocol import (
     Json,
     Load,
     PublishTransaction,
+    RefusedError,
     Staging,
     TableName,
     TargetRows,
@@ -52,9 +54,11 @@ from sureflow.io.stores.lake.format import (
     is_owned,
 )
 from sureflow.io.stores.lake.heads import Heads
+from sureflow.io.stores.lake.limits import refused_values
 from sureflow.io.stores.lake.reader import bound_check
 from sureflow.io.stores.lake.required_fields import has_required_fields, rows_lacking_a_field
 from sureflow.io.stores.lake.rewriting import Removal, write_files, write_part
+from sureflow.io.stores.parquet.time_limits import columns_out_of_range
 from sureflow.io.stores.sql.text import quoted
 from sureflow.plan.expressions import Try
 from sureflow.plan.logic import is_not_true
@@ -95,7 +99,25 @@ class LakeStaging(StagedFiles):
                 for batch in rows[name].batches([field.name, RECORD]):
                     lacking = rows_lacking_a_field(batch[field.name], field.type)
                     reasons |= {batch[RECORD][row].as_py(): reason for row in lacking}
+        for table in self.load.tables:
+            for batch in rows[table.name].batches([*table.schema.names, RECORD]):
+                refused = self._refused(table, batch)
+                reasons |= {batch[RECORD][row].as_py(): reason for row, reason in refused}
         return reasons
+
+    def write_file(self, path: Path, table: TargetTable, batches: Iterable[pa.RecordBatch]) -> int:
+        def checked(batch: pa.RecordBatch) -> pa.RecordBatch:
+            for _, reason in self._refused(table, batch):
+                raise RefusedError(reason)
+            return batch
+
+        return super().write_file(path, table, map(checked, batches))
+
+    def _refused(self, table: TargetTable, batch: pa.RecordBatch) -> Iterator[tuple[int, str]]:
+        kind = self.heads.find(self.load.tables[0].name).kind
+        for field, values in zip(table.schema, batch.columns, strict=False):
+            for row, why in refused_values(kind, values, field.type):
+                yield row, f"`{table.name}` refuses it: `{field.name}` {why}"
 
     @contextmanager
     def publishing(self, *others: Staging) -> Iterator[PublishTransaction]:
@@ -235,6 +257,11 @@ class _NextVersions(PublishTransaction):
     def apply(self) -> None:
         load, staging = self._load, self._staging
         for table in load.tables:
+            # Executors stage their files without `write_file`.
+            for name in columns_out_of_range(staging.paths(table) if load.workers else ()):
+                raise RefusedError(
+                    f"`{table.name}` refuses an infinite time, or 24:00, in `{name}`"
+                )
             version, rows = self._of(table), self._restaged.get(table.name) or staging.rows(table)
             if load.mode == "upsert" and table.key:
                 version.upsert(rows)

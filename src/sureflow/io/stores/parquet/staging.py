@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 from sureflow.engines import open_engine
 from sureflow.engines.protocol import ArrowTable, Dataset, EngineOptions, ParquetFiles
+from sureflow.errors import Diagnostic
 from sureflow.io.fs.atomic_files import file_errors, sync
 from sureflow.io.fs.staged_files import StagedFiles
 from sureflow.io.metadata.dead_letters import DEAD_LETTERS
@@ -35,6 +36,7 @@ from sureflow.io.rows.spool import grouped
 from sureflow.io.stores.parquet.layout import Layout, files_in
 from sureflow.io.stores.parquet.partitions import described, description_in, folder_of
 from sureflow.io.stores.parquet.reader import ParquetSnapshot
+from sureflow.io.stores.parquet.time_limits import columns_out_of_range
 from sureflow.plan.arrow import arrow_type
 from sureflow.plan.expressions import InList, Literal
 from sureflow.plan.logic import negation
@@ -129,6 +131,17 @@ class _NextFolders(PublishTransaction):
                 self._build(table, folder)
                 sync(folder)
                 self._built[table.name] = folder
+        self._staging.warnings = [
+            Diagnostic(
+                "SF517",
+                f"`{table.name}.{name}` has an infinite date or timestamp, or the time 24:00",
+                cause="Parquet has no such value, and programs other than DuckDB misread it",
+                next_step="replace it in the flow, or write the column as text",
+                severity="warning",
+            )
+            for table in load.tables
+            for name in columns_out_of_range(self._staging.paths(table))
+        ]
 
     def commit(self, *records: Json) -> None:
         (record,) = records

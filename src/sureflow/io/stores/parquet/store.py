@@ -70,6 +70,7 @@ class ParquetStore(TargetStore):
         return schema
 
     def lock(self, tables: Sequence[TableName]) -> None:
+        _refuse_nested([*self._locks, *self._awaited, *tables])
         # A new folder waits for `staging`, so that a run which fails its validation leaves none.
         if self._layout.root.exists():
             self._take_locks(tables)
@@ -110,3 +111,13 @@ class ParquetStore(TargetStore):
             if table not in self._locks:
                 self._locks[table] = take_lock(self._layout.lock_file(table), f"`{table}`")
                 self._layout.finish_commits(table)
+
+
+def _refuse_nested(tables: Sequence[TableName]) -> None:
+    outer = {table.name for table in tables if not table.schema}
+    for inner in (table for table in tables if table.schema in outer):
+        raise StoreError(
+            f"the Parquet table `{inner}` would lie in the folder of the table `{inner.schema}`",
+            code="SF506",
+            next_step="write one of them under another name, or to another connection",
+        )

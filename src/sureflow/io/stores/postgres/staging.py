@@ -9,7 +9,7 @@ from functools import partial
 import pyarrow as pa
 
 from sureflow.engines.protocol import Dataset
-from sureflow.errors import ConcurrentWriteError
+from sureflow.errors import ConcurrentWriteError, StoreError
 from sureflow.io.metadata.dead_letters import DEAD_LETTERS, dead_letters_to_batches
 from sureflow.io.protocol import (
     DeadLetter,
@@ -35,6 +35,17 @@ from sureflow.io.stores.sql.store import SqlStore
 from sureflow.io.stores.sql.text import qualified
 
 
+def _refuse_later_schema(session: Session, found: TableName) -> None:
+    """Nobody named a copy's tables, so a namesake along the `search_path` may be unrelated."""
+    if (first := session.value("current_schema()")) not in (None, found.schema):
+        raise StoreError(
+            f"the copy goes to the schema `{first}`, but `{found.name}` means `{found}` there",
+            code="SF343",
+            cause="the target's `search_path` has both schemas",
+            next_step="set `search_path` to one of them, or name it in a wildcard flow's `to`",
+        )
+
+
 class PostgresStaging(Staging):
     def __init__(
         self, store: SqlStore[Session, catalog.Relation], locks: TableLocks, load: Load
@@ -44,6 +55,9 @@ class PostgresStaging(Staging):
         locks.keep()
         with store.transaction(f"stage `{load.flow}`") as session:
             self._names = [catalog.resolve(session, table.name) for table in load.tables]
+            for table, name in zip(load.tables, self._names, strict=True):
+                if table.definition and not table.name.schema:
+                    _refuse_later_schema(session, name)
             self.log = log = CommitLog.open(session, self._names[0])
             encoding = session.value("getdatabaseencoding()")
             self.destinations = {

@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 import pyarrow as pa
 
 from sureflow.engines.protocol import Dataset
-from sureflow.errors import SchemaError
+from sureflow.errors import ProjectError, SchemaError
 from sureflow.io import protocol
 from sureflow.io.metadata.dead_letters import DEAD_LETTERS, dead_letters_from_batches
 from sureflow.io.protocol import (
@@ -168,7 +168,14 @@ class SqlStore(protocol.TargetStore, Generic[S, T]):
         if not self.exists():
             return []
         with self.transaction("look at the foreign keys") as session:
-            given = {self.identity(session, table): table for table in tables}
+            given: dict[str, TableName] = {}
+            for table in tables:
+                if (first := given.setdefault(self.identity(session, table), table)) != table:
+                    raise ProjectError(
+                        f"`{first}` and `{table}` are both written, and are one table",
+                        code="SF320",
+                        next_step="write each table from one flow, or change the default schema",
+                    )
             return [
                 Dependency(table, given[name], is_part)
                 for table in tables
