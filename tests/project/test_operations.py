@@ -81,3 +81,27 @@ def test_a_python_refresh_gives_the_page_of_its_run():
 
     page = later(StaticSource(pa.table({"k": [1, 2]}), name="a")).refresh().to_html()
     assert page.lower().startswith("<!doctype html") and "verification PASSED" in page
+
+
+def test_a_misspelled_connection_of_an_environment_is_refused(folder):
+    text = """
+    environments: {prod: {connections: {ww: 'duckdb:prod.duckdb'}}}
+    flows: {t: {sql: SELECT 1 AS n, to: w.t}%s}
+    """
+    assert "did you mean `w`" in folder.project(text % "").run("--env", "prod", expect=3).err
+    assert folder.rows("t") is None
+    folder.project(text % ", u: {sql: FROM ww.s, to: w.u}").run("--env", "prod", "--select", "t")
+
+
+def test_drift_is_noticed_past_another_job_and_an_empty_folder(folder):
+    text = """
+    sources: {inbox: {from: 'in/*.csv', track: files}}
+    flows:
+      t: {from: a.csv, to: w.t, columns: [k]}
+      u: {sql: SELECT 1 AS n, to: w.u}
+      v: {from: inbox, to: w.v, mode: append}
+    """
+    folder.project(text, a="k,n / 1,1").run()
+    folder.run("--select", "u")
+    warnings = folder.csv("a", "k / 1").run().json["warnings"]
+    assert [each["code"] for each in warnings] == ["SF509", "SF515"]

@@ -5,7 +5,7 @@ from datetime import date
 import pytest
 
 from sureflow import load_project
-from sureflow.errors import PreconditionError
+from sureflow.errors import BuildError, PreconditionError
 from sureflow.io.stores.sql.publish import SqlTransaction
 from sureflow.run.edits import tombstones
 from tests.support.stores import project, read_table
@@ -512,3 +512,65 @@ def test_a_backfill_runs_again_for_another_database(folder, monkeypatch):
         monkeypatch.setenv("URL", url)
         folder.sureflow("backfill d 1 2")
     assert folder.rows("t") == [(1,), (2,)]
+
+
+@pytest.mark.parametrize("mode", ["upsert", "history"])
+def test_a_record_at_the_time_of_its_delete_is_a_warning(folder, mode):
+    text = FLOW % f"mode: {mode}, latest_by: at, delete_when: op = 'D'"
+    for lines in ("1,5,U / 2,1,U / 3,1,U", "1,5,D / 2,5,D", "1,5,D / 3,5,U", "3,5,V"):
+        folder.project(text, a=f"k,at,op / {lines}").run(*STRICT)
+    for key in (1, 2):
+        done = folder.csv("a", f"k,at,op / {key},5,U").run(*STRICT, expect=7)
+        assert problem(done) == "SF620"
+    folder.run(*STRICT)
+
+
+@pytest.mark.parametrize(
+    ("track", "mode"), [("", "upsert"), (", track: files", "upsert"), ("", "history")]
+)
+def test_an_old_value_of_a_field_that_no_record_has_is_a_warning(folder, track, mode):
+    def night(line, *options):
+        flow = (FLOW % f"mode: {mode}").replace("a.csv", "a")
+        folder.project(f"sources: {{a: {{from: a.jsonl{track}}}}}\n{flow}").write("a.jsonl", line)
+        return [each["code"] for each in folder.run(*options).json["warnings"]]
+
+    night('{"k": 1, "coupon": "a"}\n{"k": 2, "coupon": "b"}\n{"k": 3, "coupon": "c"}')
+    assert night('{"k": 4}') == ["SF515"]
+    assert night('{"k": 1}') == ["SF623"]
+    assert "SF623" not in night('{"k": 2, "coupon": null}')
+    assert (2, None) in folder.rows("t", "k, coupon")
+    night('{"k": 5}', "--reconcile")
+    assert night('{"k": 3}') == []
+
+
+@pytest.mark.parametrize("mode", ["upsert", "history"])
+def test_rows_that_return_to_an_emptied_source_are_not_taken_for_loaded(folder, mode):
+    flow = (FLOW % f"mode: {mode}, allow_empty: true{MISSING}").replace("a.csv", "a")
+    folder.project("sources: {a: {from: w.a, cursor: k}}\n" + flow)
+    folder.sql("CREATE TABLE a (k int)")
+    for statement in ("INSERT INTO a VALUES (1), (2)", "DELETE FROM a"):
+        folder.sql(statement)
+        folder.run()
+    folder.sql("INSERT INTO a VALUES (1), (2)")
+    done = folder.run().json
+    assert (done["counts"]["written"], done["counts"]["flows"]["t"]["missing"]) == ({"t": 1}, 1)
+
+
+def test_a_backfill_notices_an_edit_of_a_query_file(folder):
+    def backfill(value):
+        folder.write("q.sql", f"SELECT $d AS d, {value} AS v")
+        return [each["code"] for each in load_project(folder.path).backfill("d", 1, 2)["warnings"]]
+
+    folder.project("params: {d: 1}\nflows: {t: {file: q.sql, to: w.t, replace_where: d = $d}}")
+    with pytest.raises(BuildError):
+        backfill("6 // (2 - $d)")
+    assert (backfill("7"), folder.rows("t")) == (["SF622"], [(1, 6), (2, 7)])
+    assert (backfill("8"), folder.rows("t")) == ([], [(1, 8), (2, 8)])
+
+
+def test_a_backfill_returns_the_warnings_of_its_runs(folder):
+    flows = "flows: {t: {from: a, where: d = $d, to: w.t, mode: append}}"
+    folder.project(f"params: {{d: 1}}\nsources: {{a: {{from: a.csv, cursor: d}}}}\n{flows}")
+    folder.csv("a", "d / 1 / 2")
+    (warning,) = load_project(folder.path).backfill("d", 1, 2)["warnings"]
+    assert warning["code"] == "SF616"

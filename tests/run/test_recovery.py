@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 
+from sureflow import load_project
 from sureflow.errors import ConcurrentWriteError, StoreError
 from sureflow.io.fs import staged_files
 from sureflow.io.protocol import Load, TableName, TargetTable, TransientError
@@ -16,6 +17,7 @@ from sureflow.plan.types import INT64, Field, Schema
 from sureflow.run import retry, runner
 from sureflow.run.executors.local import LocalExecutor
 from sureflow.run.state.flow_state import FlowState
+from tests.support.stores import copying
 
 ROWS = "id,v / " + " / ".join(f"{n},{n * 10}" for n in range(6))
 ALL = [(n, n * 10) for n in range(6)]
@@ -265,3 +267,48 @@ def test_no_partition_is_kept_whose_lookup_has_changed(folder):
     folder.sql("UPDATE rates SET rate = 5 WHERE id < 3")
     folder.sureflow("retry")
     assert folder.rows("out") == [(1, 5, 2), (2, 5, 2)]
+
+
+def warned(done):
+    found = done.json["warnings"] + done.json["problems"]
+    return [each["code"] for each in found if each["code"] >= "SF5"]
+
+
+@pytest.mark.parametrize(("command", "options"), [("resume", []), ("run", ["--fail-on=warning"])])
+def test_the_warnings_of_a_run_that_died_after_its_commit_are_given(
+    folder, monkeypatch, command, options
+):
+    text = "sources: {a: {from: a.csv, cursor: id}}\nflows: {t: {from: a, to: w.t, %s}}"
+    folder.project(text % "mode: append", a="id / 1").run()
+    folder.project(text % "mode: append, where: id > 1", a="id / 1 / 2")
+    failing(monkeypatch, FlowState, "mark_committed", MemoryError)
+    with pytest.raises(MemoryError):
+        load_project(folder.path).run(fail_on="warning")
+    assert warned(folder.sureflow(command, *options, expect=7)) == ["SF616"]
+    assert warned(folder.sureflow("verify", expect=7)) == ["SF616"]
+    assert (warned(folder.run()), folder.rows("t")) == ([], [(1,), (2,)])
+
+
+def test_a_resumed_run_keeps_the_warning_of_its_drift(folder, monkeypatch):
+    folder.project("flows: {t: {from: a.csv, to: w.t, columns: [id]}}", a="id / 1").run()
+    failing(monkeypatch, LocalExecutor, "build_partition", KeyboardInterrupt)
+    assert warned(folder.csv("a", ROWS).run(expect=130)) == ["SF515", "SF603"]
+    assert warned(folder.sureflow("resume")) == ["SF515"]
+
+
+def test_a_table_with_partitions_of_two_snapshots_is_a_warning(postgres, tmp_path):
+    postgres.run("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1), (2), (3)")
+    flow = {"partition_rows": 2, "columns": {"n": "6 // (id - 3)"}}
+    folder = copying(tmp_path, postgres.url, "duckdb:w.duckdb", **flow)
+    folder.run(expect=6)
+    postgres.run("UPDATE t SET id = id + 10")
+    assert warned(folder.sureflow("retry")) == ["SF575"]
+
+
+def test_an_append_of_a_table_that_returns_to_earlier_rows_is_a_warning(folder):
+    folder.project("flows: {t: {from: w.a, to: w.t, mode: append}}")
+    said = []
+    for value in (1, 2, 2, 1):
+        folder.sql(f"CREATE OR REPLACE TABLE a AS SELECT {value} AS n")
+        said.append(warned(folder.run()))
+    assert said == [[], [], [], ["SF616"]]

@@ -440,3 +440,35 @@ def test_a_late_record_among_deletes_in_no_order_is_a_warning(folder, first, lat
     folder.project(BY_CURSOR % (", lookback: 9", f"{UPSERT}, delete_when: op = 'D'"))
     folder.csv("in/a", f"k,at,op / {first}").run()
     assert codes(folder.csv("in/b", f"k,at,op / {late}").run()) == ["SF620"]
+
+
+def test_old_rows_lack_the_values_of_a_column_that_their_source_has_gained(postgres, tmp_path):
+    postgres.run("CREATE TABLE s (k int, at int); INSERT INTO s VALUES (1, 1), (2, 2), (3, 3)")
+    text = (BY_CURSOR % ("", f"{UPSERT}, on_schema_change: add_columns")).replace("in/*.csv", "d.s")
+    folder = project(tmp_path, text, d=postgres.url, w="duckdb:w.duckdb")
+    folder.run()
+    for missing, change in enumerate(["ALTER TABLE s ADD n int; ", ""], 1):
+        postgres.run(f"{change}UPDATE s SET n = 7 WHERE k = {missing}")
+        assert folder.run().json["counts"]["flows"]["t"]["missing"] == missing
+    folder.run("--reconcile")
+    assert folder.rows("t", "k, n") == [(1, 7), (2, 7), (3, None)]
+
+
+def test_a_replay_of_a_record_that_a_later_run_has_loaded_is_a_warning(folder):
+    lookup = "join: {c: {from: c.csv, on: c.id = k, required: true}}, on_error: dead_letter"
+    folder.project(BY_CURSOR % ("", f"{APPEND}, columns: [k], {lookup}"), c="id / 2")
+    first = deliver(folder, a="1,1 / 2,2").run().json["run"]["id"]
+    folder.csv("c", "id / 1 / 2").csv("in/a", "k,at,n / 1,1,0 / 2,2,0").run("--reconcile")
+    assert codes(folder.sureflow("retry", "--dead-letters", "--run", first)) == ["SF616"]
+
+
+def test_a_source_that_the_same_run_writes_is_a_warning(folder):
+    text = """
+    sources: {s: {from: w.raw, cursor: k}}
+    flows:
+      raw: {from: a.csv, to: w.raw}
+      t: {from: s, to: w.t, mode: append}
+    """
+    folder.project(text, a="k / 1")
+    said = [codes(folder.run(*chosen)) for chosen in (["--select=raw"], ["--select=t"], [])]
+    assert said == [[], [], ["SF624"]]

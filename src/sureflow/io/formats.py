@@ -374,6 +374,8 @@ class CommitRecord:
     """Like `load_digest`, but with the content of each source file in place of its time."""
     unique_keys: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """By table, the key that was found to be unique in all of it."""
+    copied_columns: Sequence[str] = ()
+    """The columns of its sources that an upsert has written, in this load or an earlier one."""
 
     @property
     def rebuilt(self) -> bool:
@@ -405,6 +407,8 @@ class CommitRecord:
             stored["edits"] = [edit.to_json() for edit in self.edits]
         if self.unique_keys:
             stored["unique_keys"] = {name: [*key] for name, key in self.unique_keys.items()}
+        if self.copied_columns:
+            stored["copied_columns"] = [*self.copied_columns]
         if self.by_content:
             stored["by_content"] = self.by_content
         if self.replaced_where:
@@ -430,6 +434,7 @@ class CommitRecord:
             replaced_where=stored.get("replaced_where"),
             by_content=stored.get("by_content", ""),
             unique_keys=stored.get("unique_keys", {}),
+            copied_columns=stored.get("copied_columns", ()),
         )
 
 

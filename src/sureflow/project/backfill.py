@@ -11,6 +11,7 @@ from sureflow.io.fs.atomic_files import file_digest, file_errors, read_json, tak
 from sureflow.plan.fingerprint import digest, fingerprint
 from sureflow.plan.traversal import inline
 from sureflow.project.commands import Commands, Finished
+from sureflow.project.document import read_text
 from sureflow.project.loading import Selection
 from sureflow.project.values import parameter_values
 from sureflow.redaction import redact
@@ -32,8 +33,9 @@ class Backfill:
     skipped: list[str] = field(default_factory=list)
     """The values that an earlier call has loaded."""
     runs: list[dict[str, Any]] = field(default_factory=list)
-    warnings: dict[str, Diagnostic] = field(default_factory=dict)
-    """By flow, the warning that each of its runs erases the one before."""
+    _warnings: dict[tuple[str, str], Diagnostic] = field(default_factory=dict)
+    """Those of all runs, by their code and message."""
+    _erasing_flows: set[str] = field(default_factory=set)
     _first_inputs: dict[str, str] = field(default_factory=dict)
 
     def run(self) -> Generator[Finished, None, None]:
@@ -43,7 +45,7 @@ class Backfill:
         span = [self.param, values[0], values[-1]]
         asked = digest(project.path.name, urls, span, asdict(self.selection))
         path = self.commands.state_dir / "backfills" / f"{asked}.json"
-        version = file_digest(project.path).hex()
+        version = self._version()
         with file_errors(f"create {path.parent}"):
             path.parent.mkdir(parents=True, exist_ok=True)
         lock = take_lock(path.with_suffix(".lock"), "this backfill")
@@ -52,10 +54,11 @@ class Backfill:
             # A finished backfill that is given again after an edit is meant to run again.
             is_outdated = stored["done"] == len(values) and stored["project"] != version
             self.skipped = [] if is_outdated else values[: stored["done"]]
+            is_mixed = bool(self.skipped) and stored["project"] != version
             for done, value in enumerate(values[len(self.skipped) :], len(self.skipped)):
                 with file_errors("record the backfill"):
                     write_json(path, {"format": FORMAT, "done": done, "project": version})
-                finished = self._run_one(value)
+                finished = self._run_one(value, follows_edit=is_mixed and not self.runs)
                 if not finished.report.exit_code:
                     with file_errors("record the backfill"):
                         write_json(path, {"format": FORMAT, "done": done + 1, "project": version})
@@ -69,20 +72,41 @@ class Backfill:
         last = self.runs[-1] if self.runs else {"status": "passed", "exit_code": 0}
         verdict = {"status": last["status"], "exit_code": last["exit_code"]}
         runs = {"param": self.param, "skipped": self.skipped, "runs": self.runs}
-        return {**verdict, **runs, "warnings": [each.to_json() for each in self.warnings.values()]}
+        warnings = [each.to_json() for each in self._warnings.values()]
+        return {**verdict, **runs, "warnings": warnings}
 
-    def _run_one(self, value: str) -> Finished:
+    def _version(self) -> str:
+        """A digest of the project file and its query files."""
+        path, spec = self.commands.project.path, self.commands.project.spec
+        files = filter(None, (spec.flow(name).file for name in spec.flows))
+        queries = [read_text(path.parent / file, file) for file in files]
+        own = file_digest(path).hex()
+        return digest(own, queries) if queries else own
+
+    def _run_one(self, value: str, *, follows_edit: bool) -> Finished:
         self.commands.progress.phase(f"backfill {self.param}={value}")
         selection = replace(self.selection, params={**self.selection.params, self.param: value})
         finished = self.commands.start("run", selection, self.options)
         report = finished.report
         report.warnings += self._erasing(finished.checked.graph)
+        if follows_edit:
+            report.warnings.append(self._warning_of_edit())
+        self._warnings |= {(each.code, each.message): each for each in report.warnings}
         if self.options.fail_on_warning:
             report.fail_on_data_warnings()
         verdict = {"status": report.status, "exit_code": report.exit_code}
         written = {table.table: table.written for table in report.tables if table.published}
         self.runs.append({"value": value, "id": report.run_id, **verdict, "written": written})
         return finished
+
+    def _warning_of_edit(self) -> Diagnostic:
+        return Diagnostic(
+            "SF622",
+            f"the project has changed since `${self.param}` was loaded up to {self.skipped[-1]},"
+            " and those values are not loaded again",
+            next_step="if the change affects their rows, use `--restart`",
+            severity="warning",
+        )
 
     def _erasing(self, graph: Graph) -> Iterator[Diagnostic]:
         """Warn once of each flow that replaces a whole table by the rows of one value."""
@@ -92,8 +116,9 @@ class Backfill:
             read = sorted(graph.lineage(flow.inputs, stop_at_stored=True) & set(graph.sources))
             inputs = digest(plans, [graph.sources[name].address for name in read])
             is_other = self._first_inputs.setdefault(flow.name, inputs) != inputs
-            if is_other and flow.name not in self.warnings:
-                self.warnings[flow.name] = Diagnostic(
+            if is_other and flow.name not in self._erasing_flows:
+                self._erasing_flows.add(flow.name)
+                yield Diagnostic(
                     "SF622",
                     f"flow `{flow.name}` replaces its whole table for each `${self.param}`,"
                     " so only the rows of the last one stay",
@@ -101,7 +126,6 @@ class Backfill:
                     next_step="to keep them all, set `replace_where`",
                     severity="warning",
                 )
-                yield self.warnings[flow.name]
 
     def _values(self) -> list[str]:
         declared = self.commands.project.spec.params

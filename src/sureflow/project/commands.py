@@ -1,6 +1,7 @@
 """What each command does. The command line and `load_project` both call these."""
 
 import time
+from collections.abc import Container
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -120,6 +121,8 @@ class Commands:
                     "listed": checked.graph.listed,
                 },
             )
+            state.keep_warnings("project", drift)
+            runs.pass_on_warnings(state, lambda other: _work_asked(other) == _work_asked(state))
             runs.prune(self.project.spec.keep_runs)
             runs.drop_work(lambda other: _work_asked(other) == _work_asked(state))
             return self._execute(command, checked, state, options, started)
@@ -186,19 +189,22 @@ class Commands:
                 error = with_drift(error, source_drift(old, earlier, now))
             raise error from None
         now = {name: source.table for name, source in graph.sources.items()}
-        is_seen = not any(warning.code == "SF509" for warning in warnings)
+        is_seen = not (offline and any(warning.code == "SF509" for warning in warnings))
         return graph, warnings + (source_drift(graph, earlier, now) if is_seen else [])
 
     def _sources_last_passed(self) -> dict[str, Table]:
-        runs = Runs(self.state_dir)
+        """The columns of each source in the last run that read it and passed."""
+        runs, found = Runs(self.state_dir), dict[str, Table]()
         for run_id in runs.ids()[::-1]:
             with suppress(StoreError), closing(runs.open(run_id)) as state:
                 request = state.get("request", {})
                 asked = (request.get("command"), request.get("project"))
                 passed = state.get("ended", {}).get("exit_code") == 0
                 if passed and asked == ("run", self.project.path.name):
-                    return _described(request)
-        return {}
+                    found |= _described(request, but=found)
+                    if not any(map(request["selection"].get, ("job", "select"))):
+                        break
+        return found
 
     def _prove(self, graph: Graph) -> CheckReport:
         return CheckReport(graph, prove_graph(graph, CachingProver(self._cache / "proofs")))
@@ -228,15 +234,20 @@ class Commands:
         proving = time.perf_counter() - started
         report = execute(command, checked.graph, checked.proof, state, options, self.progress)
         report.warnings += checked.more
+        report.add_new_warnings(state.kept_warnings())
         if options.fail_on_warning:
             report.fail_on_data_warnings()
         report.timings = {"prove": proving, **report.timings}
         state.put("ended", {"status": report.status, "exit_code": report.exit_code})
-        return Finished(checked, report, write_reports(checked, report, state.folder))
+        files = write_reports(checked, report, state.folder)
+        if state.has_unreported_warnings.get():
+            state.has_unreported_warnings.set(False)
+        return Finished(checked, report, files)
 
 
-def _described(request: dict[str, Any]) -> dict[str, Table]:
-    return {name: table_from_json(table) for name, table in request["sources"].items()}
+def _described(request: dict[str, Any], but: Container[str] = ()) -> dict[str, Table]:
+    sources = request["sources"].items()
+    return {name: table_from_json(table) for name, table in sources if name not in but}
 
 
 def _work_asked(state: RunState) -> list[Any]:

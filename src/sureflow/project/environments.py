@@ -1,11 +1,13 @@
 """Choosing one of a project's `environments`."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from sureflow.errors import UsageError
 from sureflow.errors.diagnostic import suggest
 from sureflow.project.document import Text, invalid
+from sureflow.project.names import Names
 from sureflow.project.spec import ProjectSpec
 
 VARIABLE = "SUREFLOW_ENV"
@@ -18,6 +20,20 @@ def chosen_name(spec: ProjectSpec, given: str | None) -> str | None:
         advice = suggest(name, spec.environments)
         raise UsageError(f"there is no environment `{name}`", code="SF005", next_step=advice)
     return name or None
+
+
+def added_connections(spec: ProjectSpec, name: str | None) -> tuple[Text, ...]:
+    """The environment's connections that override none of the project's."""
+    own = (each.connections for key, each in spec.environments.items() if key == name)
+    return tuple(each for found in own for each in found if each not in spec.connections)
+
+
+def refuse_unused(added: Sequence[Text], names: Names) -> None:
+    """A misspelled name would leave the project's own connection in use."""
+    used = names.connections_used()
+    for name in (name for name in added if name not in used):
+        message = f"the environment's connection `{name}` overrides none, and nothing uses it"
+        raise invalid(message, name, suggest(name, sorted(used)), "SF311")
 
 
 def in_environment(spec: ProjectSpec, name: str | None) -> ProjectSpec:

@@ -1,6 +1,6 @@
 """From a project file to the graph of the part that a command asks for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,7 +14,12 @@ from sureflow.plan.rules import Table
 from sureflow.project.binding import Binder
 from sureflow.project.cursors import with_cursors
 from sureflow.project.document import Text, invalid, read_document
-from sureflow.project.environments import chosen_name, in_environment
+from sureflow.project.environments import (
+    added_connections,
+    chosen_name,
+    in_environment,
+    refuse_unused,
+)
 from sureflow.project.flowman import from_flowman, is_flowman
 from sureflow.project.foreign_keys import with_foreign_keys
 from sureflow.project.load_modes import refuse_unsupported
@@ -46,6 +51,7 @@ class ProjectFile:
     spec: ProjectSpec
     default_job: str | None
     environment: str | None = None
+    added_connections: Sequence[Text] = ()
 
     @staticmethod
     def read(path: Path, environment: str | None = None) -> "ProjectFile":
@@ -54,14 +60,15 @@ class ProjectFile:
         document = read_document(path)
         flowman = is_flowman(document)
         spec = read_spec(from_flowman(document) if flowman else document, str(path))
-        spec = in_environment(spec, environment := chosen_name(spec, environment))
+        added = added_connections(spec, environment := chosen_name(spec, environment))
+        spec = in_environment(spec, environment)
         steps = [*spec.flows, *spec.validate_, *spec.verify]
         for step in (step for job in spec.jobs.values() for step in job if step not in steps):
             raise invalid(
                 f"there is no flow or assertion `{step}`", step, suggest(step, steps), "SF325"
             )
         default_job = "main" if flowman and "main" in spec.jobs else None
-        return ProjectFile(path, spec, default_job, environment)
+        return ProjectFile(path, spec, default_job, environment, added)
 
     def graph(
         self,
@@ -84,6 +91,8 @@ class ProjectFile:
             expansion.spec,
             replace(selection, select=expansion.steps(selection.select)),
         )
+        if self.added_connections:
+            refuse_unused(self.added_connections, Names(spec, folder))
         names = Names(spec, folder)
         wanted, validate, verify = replace(self, spec=spec)._chosen(names, selection)
         wanted += [
@@ -132,7 +141,7 @@ class ProjectFile:
         _refuse_early_reads(graph, validate)
         _refuse_partitions(graph, written)
         refuse_unsupported(graph, written)
-        return graph, opened.warnings
+        return graph, [*opened.warnings, *_outdated_reads(graph, names)]
 
     def _chosen(
         self, names: Names, selection: Selection
@@ -234,6 +243,25 @@ def _sources_under(names: Names, tables: Sequence[str]) -> list[str]:
     for name in found:
         found += [parent for parent in names.source_reads(name).values() if parent not in found]
     return found
+
+
+def _outdated_reads(graph: Graph, names: Names) -> Iterator[Diagnostic]:
+    """Warn of each source that is a table of this run, unless it is read to make that table."""
+    flows = {flow.name: flow for flow in graph.flows if flow.connection}
+    for source in graph.sources:
+        if not (planned := names.writer_of(source)) or not (writer := flows.get(planned.name)):
+            continue
+        upstream = graph.lineage(writer.inputs) | {output.name for output in writer.outputs}
+        for flow in (f for f in flows.values() if f.outputs[0].name not in upstream):
+            if source in graph.lineage(flow.inputs, stop_at_stored=True):
+                yield Diagnostic(
+                    "SF624",
+                    f"flow `{flow.name}` reads `{source}` as it was before this run,"
+                    f" without what flow `{writer.name}` writes to it",
+                    flow.place,
+                    next_step=f"read `{writer.name}` itself, or run the two flows in separate jobs",
+                    severity="warning",
+                )
 
 
 def _refuse_partitions(graph: Graph, names: Mapping[str, Text]) -> None:

@@ -134,6 +134,25 @@ class Names:
                 next_step="spell it alike in both places",
             )
 
+    def writer_of(self, source: str) -> PlannedFlow | None:
+        """The flow that writes the table which a source reads."""
+        connection, _, table = self.sources[source].from_.partition(".")
+        if connection not in self._spec.connections or not all(table.split(".")):
+            return None
+        found = self._written.get(self.stored_as(connection, TableName.parse(table)))
+        return found[0] if found else None
+
+    def connections_used(self) -> set[str]:
+        """Those of the whole project, whichever part of it runs."""
+        for flow in self.flows:
+            self.reads(flow)
+        for assertion in (*self._spec.validate_.values(), *self._spec.verify.values()):
+            self.assertion_reads(assertion)
+        for source in [*self.sources]:
+            self.source_reads(source)
+        read = {source.from_.partition(".")[0] for source in self.sources.values()}
+        return read | {flow.connection for flow in self.flows.values() if flow.connection}
+
     def split_table(self, text: Text) -> tuple[str, TableName]:
         connection, _, table = text.partition(".")
         if not table or "" in table.split("."):

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -175,9 +176,14 @@ class RunReport:
 
         return min(self.problems, key=rank, default=None)
 
+    def add_new_warnings(self, warnings: Iterable[Diagnostic]) -> None:
+        known = {(each.code, each.message) for each in self.warnings}
+        given = {(each.code, each.message): each for each in warnings}
+        self.warnings += (each for text, each in given.items() if text not in known)
+
     def fail_on_data_warnings(self) -> None:
         """Make a problem of each warning about the data. Those about the code stay warnings."""
-        about_data = [each for each in self.warnings if _ABOUT_DATA.fullmatch(each.code)]
+        about_data = [each for each in self.warnings if is_about_data(each)]
         self.warnings = [each for each in self.warnings if each not in about_data]
         self.problems += (Problem(replace(w, severity="error"), AuditError) for w in about_data)
 
@@ -236,6 +242,10 @@ class RunReport:
             rules=[rule for rule in self.rules if rule.subject not in others],
             problems=[problem for problem in self.problems if problem.flow not in others],
         )
+
+
+def is_about_data(warning: Diagnostic) -> bool:
+    return bool(_ABOUT_DATA.fullmatch(warning.code))
 
 
 def rows_line(table: TableResult) -> str:

@@ -4,7 +4,7 @@ Deletes, `replace_where`, history, a late `latest_by` and a repair each give a `
 planned and carried out under the publishing lock, and recorded for the verification.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -36,6 +36,7 @@ from sureflow.run.edits.tombstones import Tombstones
 from sureflow.run.outcome import Outcome
 from sureflow.run.state.flow_state import REMOVED, RESTAGED
 from sureflow.run.target import FlowTarget
+from sureflow.verification.session import Counted
 from sureflow.verification.tables import rows_written
 from sureflow.verification.write_recorder import recording_writes
 
@@ -147,6 +148,8 @@ class Edits:
         timelines = history.Timelines(stored, staged, self._deletes, self._source_keys, known)
         if known and known.has_forgotten and (keys := known.undecided(timelines.changes())).rows:
             self.warnings.append(known.warning(keys))
+        if known and self._settings.delete_when and (keys := timelines.revived()).rows:
+            self.warnings.append(known.warning_of_ties(keys))
         self._tombstones = timelines.next_tombstones()
         return timelines.edit()
 
@@ -155,23 +158,29 @@ class Edits:
     ) -> TombstoneState:
         stored = StoredTable(self._target, 0, transaction.table)
         if not self._settings.history:
-            if known.has_forgotten:
+            if known.kept.num_rows:
                 written = (self._edits and self._edits[0].write) or staging.rows(stored.table)
-                self._warn_of_undecided(known, stored, known.undecided(written))
+                self._warn_of_absent(stored, known.tied(written), known.warning_of_ties)
+                if known.has_forgotten:
+                    self._warn_of_absent(stored, known.undecided(written), known.warning)
             if self._deletes:
                 known = known.adding(self._deletes)
         stays = self._mode != "replace" and stored.present
         is_empty = not self.written(0).rows and (not stays or stays.count() == self.removed(0).rows)
         return known.to_state(table_is_empty=is_empty)
 
-    def _warn_of_undecided(self, known: Tombstones, stored: StoredTable, keys: Dataset) -> None:
+    def _warn_of_absent(
+        self, stored: StoredTable, keys: Counted, warning: Callable[[Counted], Diagnostic]
+    ) -> None:
         """A key that the table has can't have a later delete."""
+        if not keys.rows:
+            return
         tables = {"new": keys, "old": stored.near(stored.table.key, keys)}
         session = self._target.env.session().including(tables)
         sql = f"FROM new ANTI JOIN old USING ({quoted_list(stored.table.key)})"
         query = session.query(sql, *tables, marks=stored.mapping.key_marks)
         if (absent := session.spool(query)).rows:
-            self.warnings.append(known.warning(absent))
+            self.warnings.append(warning(absent))
 
     def _without_stale(self, stored: StoredTable, staged: Dataset) -> Dataset | None:
         """Staging left out the stale records, but another program may have written since."""

@@ -128,6 +128,11 @@ class Timelines:
         sql = f"SELECT {self._keys}, _sf_at AS {self._from} FROM line WHERE {_IS_CHANGE}"
         return self._spool(sql, "line")
 
+    def revived(self) -> Counted:
+        """The key of each new row that takes the place of an earlier load's delete."""
+        is_over_end = f"_sf_kind = {_Kind.NEW} AND _sf_over = {_Kind.END}"
+        return self._spool(f"SELECT {self._keys} FROM events WHERE {is_over_end}", "events")
+
     def next_tombstones(self) -> Tombstones | None:
         if self._tombstones is None:
             return None

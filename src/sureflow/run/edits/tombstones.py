@@ -112,6 +112,18 @@ class Tombstones:
             rows,
         )
 
+    def tied(self, rows: Dataset) -> Counted:
+        """The key of each of the rows that has the time of a delete of its key."""
+        return self._query(
+            f"""SELECT {quoted_list(self.target.entity_key())} FROM new SEMI JOIN kept
+            ON new.{KEY} = kept.{KEY} AND new.{TIME} = kept.{TIME}""",
+            rows,
+        )
+
+    def warning_of_ties(self, keys: Counted) -> Diagnostic:
+        why = "each has the time of a delete of its key, and has brought the row back"
+        return out_of_date(self.target, keys, why)
+
     def warning(self, keys: Counted) -> Diagnostic:
         why = f"they are older than some {self._what} that it no longer remembers"
         return out_of_date(self.target, keys, why)

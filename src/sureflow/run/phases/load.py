@@ -111,7 +111,8 @@ class _Loader:
         if not outcome.ok:
             self._failed.add(flow.name)
         elif strategy and outcome.staging:
-            self._waiting[flow.name] = Staged(strategy, outcome.staging, outcome.rules)
+            staged = Staged(strategy, outcome.staging, outcome.rules, outcome.warnings)
+            self._waiting[flow.name] = staged
 
     def _publish(self, group: Set[str]) -> Iterator[Outcome]:
         names = [name for name in self._waiting if name in group]
@@ -169,7 +170,7 @@ def _replay(
     strategy = ReplayLoad(replace(plan, snapshot_changed={flow.name}), target)
     yield (built := build_replay(strategy))
     if built.staging and built.ok:
-        yield from publish(env, [Staged(strategy, built.staging, built.rules)])
+        yield from publish(env, [Staged(strategy, built.staging, built.rules, built.warnings)])
 
 
 def _drop_unpublished_replay(target: FlowTarget) -> None:

@@ -6,7 +6,7 @@ from functools import partial
 
 from sureflow.checksum import Checksum
 from sureflow.engines.protocol import Dataset
-from sureflow.errors import PostconditionError, SureflowError
+from sureflow.errors import Diagnostic, PostconditionError, SureflowError
 from sureflow.graph.targets import TargetMapping
 from sureflow.io.formats import CommitRecord
 from sureflow.io.metadata.definitions import not_carried
@@ -33,6 +33,7 @@ class Staged:
     strategy: LoadStrategy
     staging: Staging
     rules: list[RuleResult]
+    warnings: Sequence[Diagnostic]
 
     def offer_rows(self) -> None:
         """Let later flows read the rows before they are published."""
@@ -116,6 +117,8 @@ def _commit(members: Sequence["_Member"], *, applies: bool) -> None:
             member.check_before_commit(transaction)
         if not all(member.outcome.ok for member in members):
             return
+        for member in members:
+            member.keep_warnings()
         if not idle:
             transaction.commit(*(member.record.to_json() for member in members))
     for member in members:
@@ -136,6 +139,7 @@ class _Member:
         self.env, self.flow = target.env, target.flow
         self.outcome = Outcome(self.flow.name)
         self._verified: FlowResult | None = None
+        self._warnings_of_build = staged.warnings
 
     def note_checksums_before(self, transaction: PublishTransaction) -> None:
         before = [self._checksum_before(transaction, m.table) for m in self.target.mappings]
@@ -150,6 +154,12 @@ class _Member:
         if self.flow.settings.publish_verified and self.outcome.ok:
             self._verify(transaction)
 
+    def keep_warnings(self) -> None:
+        """The run may die just after its commit. That has the count of missing rows (SF614)."""
+        found = [*self._warnings_of_build, *self.staging.warnings, *self.strategy.edits.warnings]
+        subject = f"loads/{self.target.state.attempts[-1].load_id}"
+        self.env.state.keep_warnings(subject, (each for each in found if each.code != "SF614"))
+
     def finish(self) -> None:
         if not self.target.offer_if_published():
             self.staging.discard()
@@ -159,6 +169,7 @@ class _Member:
                 self.outcome.verified = withheld
             return
         self.strategy.after_commit()
+        self.keep_warnings()
         self.outcome.warnings += [*self.staging.warnings, *self.strategy.edits.warnings]
         self.outcome.notes += self.staging.notes
         if self.flow.copies and not self.target.store.capabilities.carries_definitions:

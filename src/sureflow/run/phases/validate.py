@@ -55,6 +55,7 @@ def validate(env: RunEnv, plan: RunPlan, *, will_build: bool) -> Outcome:
                 outcome.notes += map(not_carried, listing["others"])
             if will_build:
                 _warn_of_second_snapshot(env, plan, outcome)
+            env.state.keep_warnings("validate", outcome.warnings)
             env.state.put_redacted("notes", [*env.executor.notes, *outcome.notes])
             _refuse_unreadable(env, outcome, will_build=will_build)
             env.state.save_rules("validate", check_sources(env, plan, env.graph.sources, outcome))

@@ -9,17 +9,18 @@ import secrets
 import shutil
 import sqlite3
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from sureflow.errors import StoreError, SureflowError, UsageError
+from sureflow.errors import Diagnostic, StoreError, SureflowError, UsageError
 from sureflow.errors.diagnostic import suggest
 from sureflow.io.fs.atomic_files import file_errors, take_lock
 from sureflow.redaction import redact_json
+from sureflow.report.model import is_about_data
 from sureflow.verification.results import AssertionResult, RuleResult
 
 if TYPE_CHECKING:
@@ -57,6 +58,7 @@ class RunState:
         self.source_versions: Entry[dict[str, str | None]] = Entry(self, "versions")
         self.source_snapshots: Entry[dict[str, str | None]] = Entry(self, "snapshots")
         """What the report calls the snapshot of each source."""
+        self.has_unreported_warnings: Entry[bool] = Entry(self, "unreported")
         self._mutex = threading.Lock()
         self._lock: BaseFileLock | None = None
         with file_errors(f"create {folder}"), self._errors():
@@ -106,6 +108,17 @@ class RunState:
 
     def kept_notes(self) -> list[str]:
         return [note for notes in self.under("kept notes/").values() for note in notes]
+
+    def keep_warnings(self, subject: str, warnings: Iterable[Diagnostic]) -> None:
+        """Store the warnings about the data, which a later part of the run can't find again."""
+        kept = [each.to_json() for each in warnings if is_about_data(each)]
+        if kept != self.get(f"warnings/{subject}", []):
+            self.has_unreported_warnings.set(True)
+            self.put(f"warnings/{subject}", kept)
+
+    def kept_warnings(self, prefix: str = "") -> list[Diagnostic]:
+        stored = self.under(f"warnings/{prefix}").values()
+        return [Diagnostic.from_json(each) for warnings in stored for each in warnings]
 
     def forget(self, prefix: str) -> None:
         with self._mutex, self._errors(), self._db:
@@ -176,6 +189,22 @@ class Runs:
                 state.hold()
                 if is_overtaken(state):
                     shutil.rmtree(work, ignore_errors=True)
+
+    def pass_on_warnings(self, heir: RunState, does_same_work: Callable[[RunState], bool]) -> None:
+        """Give a new run the warnings about what the one before it published, if that one died."""
+        for run_id in (run_id for run_id in self.ids()[::-1] if run_id != heir.id):
+            with suppress(SureflowError), closing(self.open(run_id)) as state:
+                if not does_same_work(state):
+                    continue
+                if state.has_unreported_warnings.get():
+                    state.hold()
+                    origin = f"run {run_id} found this, and died before its report"
+                    warnings = [
+                        replace(each, cause="\n".join(filter(None, [each.cause, origin])))
+                        for each in state.kept_warnings("loads/")
+                    ]
+                    heir.keep_warnings("loads/inherited", warnings)
+                return
 
     def prune(self, keep: int) -> None:
         """Delete all but the newest runs, except any that is still running."""

@@ -12,6 +12,7 @@ from sureflow.io.formats import CommitRecord
 from sureflow.io.protocol import Mode, PublishTransaction, Staging, TargetRows, TargetTable
 from sureflow.plan.fingerprint import Verbatim, digest
 from sureflow.plan.rules import Condition, Rule, Unique, own_columns
+from sureflow.run.edits.absent_columns import copied_columns
 from sureflow.run.edits.edits import Edits
 from sureflow.run.outcome import Outcome
 from sureflow.run.planning import RunPlan
@@ -82,7 +83,7 @@ class LoadStrategy(ABC):
 
     def commit_record(self) -> CommitRecord:
         """What is committed with the rows."""
-        return CommitRecord(applied=True, load_digest=self.load_digest())
+        return CommitRecord(True, self.load_digest(), copied_columns=copied_columns(self.target))
 
     def check_state(self, transaction: PublishTransaction) -> None:
         """Under the publishing lock, raise if the state that `stage` trusted no longer fits."""

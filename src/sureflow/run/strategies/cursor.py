@@ -105,6 +105,8 @@ class CursorLoad(TrackedLoad):
         if before and not snapshot.count():  # an empty export has no types to go by
             new = NewRecords(name, snapshot, cursor, None, scratch, appends=appends)
             new.after = before
+            if self.flow.settings.delete_missing:  # its rows go, so they are new if they return
+                new.after = replace(before, window_hashes="", rows_below=0, checksum_below=None)
             return new
         if before and not can_go_on(before, type_ := schema[cursor.column].type):
             raise self._cannot_continue(before, f"`{name}.{cursor.column}` is now {type_}")

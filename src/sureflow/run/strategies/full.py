@@ -2,15 +2,14 @@
 
 from dataclasses import replace
 
-from sureflow.graph.formulas import clocked_columns
 from sureflow.io.formats import CommitRecord
 from sureflow.io.protocol import SourceSnapshot, Staging
+from sureflow.io.snapshots.local_snapshot import LocalSnapshot
 from sureflow.plan.fingerprint import digest
-from sureflow.run.edits.table_edit import StoredTable
 from sureflow.run.outcome import Outcome
 from sureflow.run.strategies.base import LoadStrategy
 from sureflow.run.strategies.stager import Stager
-from sureflow.run.tracking.comparison import FlowRows, HashSet, hashes_of
+from sureflow.run.tracking.comparison import FlowRows, count_doubles
 from sureflow.run.tracking.warnings import warn_of_deleted
 from sureflow.verification.tables import rows_written
 
@@ -22,6 +21,7 @@ class FullLoad(LoadStrategy):
             self.edits.find_source_keys(outcome)
             if self.mode == "append" and self.target.readable and not self.env.executor.workers:
                 self._warn_of_doubles(staging, outcome)
+                self._warn_of_return(outcome)
         return staging
 
     def commit_record(self) -> CommitRecord:
@@ -62,15 +62,8 @@ class FullLoad(LoadStrategy):
         followed = next((s.name for s in read if s and (s.cursor or s.tracks_files)), None)
         if followed is None or self.flow.settings.replace_where:
             return
-        for index, mapping in enumerate(target.mappings):
-            table, clocked = mapping.table, clocked_columns(target.inlined_plan(mapping))
-            stored = None if table.key else StoredTable(target, index, target.store.stored).present
-            columns = [name for n, name in enumerate(table.schema.names) if n not in clocked]
-            if not (stored and columns):
-                continue
-            staged = hashes_of(staging.rows(table), columns)
-            doubled = HashSet(hashes_of(stored, columns, staged)).has(staged).sum()
-            if doubled and self.commit_record().applied:
+        for index, table in enumerate(mapping.table for mapping in target.mappings):
+            if (doubled := count_doubles(target, index, staging)) and self.commit_record().applied:
                 outcome.warn(
                     "SF616",
                     f"flow `{self.flow.name}` appends {doubled:,} rows that `{table.name}` has",
@@ -78,6 +71,22 @@ class FullLoad(LoadStrategy):
                     " the old records too",
                     f"name `{followed}` first in its FROM, or use another `mode`",
                 )
+
+    def _warn_of_return(self, outcome: Outcome) -> None:
+        """A copied table is known by its rows, so a return to earlier ones looks like a retry."""
+        graph, name = self.env.graph, self.flow.name
+        read = sorted(graph.lineage(self.flow.inputs) & set(graph.sources))
+        snapshots = {source: self.env.inputs.snapshot(source) for source in read}
+        copied = [n for n, s in snapshots.items() if isinstance(s, LocalSnapshot) and not s.files()]
+        if not copied or (record := self.commit_record()).applied:
+            return
+        if (last := self.target.last_commit()) and last.record.load_digest != record.load_digest:
+            outcome.warn(
+                "SF616",
+                f"flow `{name}` appends nothing: `{copied[0]}` is as it was at an earlier load",
+                "other loads came in between, so its rows may be new ones with the same values",
+                "to tell them apart, write a column such as the day of the load",
+            )
 
     def _target_has_the_rows(self) -> bool:
         """False once the rows of the earlier load have all been removed."""

@@ -14,6 +14,7 @@ from sureflow.io.formats import CommitRecord
 from sureflow.io.metadata.dead_letter_records import DeadLetterRecords
 from sureflow.io.protocol import PublishTransaction, Staging, TableName
 from sureflow.io.rows.spool import Spool
+from sureflow.plan.display import counted
 from sureflow.run.edits.deletes import replaced_rows
 from sureflow.run.edits.latest_by import records_with_stored_key
 from sureflow.run.edits.table_edit import StoredTable
@@ -23,6 +24,7 @@ from sureflow.run.state.flow_state import LoadAttempt
 from sureflow.run.strategies.base import LoadStrategy
 from sureflow.run.strategies.stager import Stager
 from sureflow.run.target import FlowTarget
+from sureflow.run.tracking.comparison import count_doubles
 from sureflow.run.tracking.tables import TableTracker
 from sureflow.verification.tables import read_back, rows_written
 
@@ -53,6 +55,8 @@ class ReplayLoad(LoadStrategy):
         records = DeadLetterRecords(target.pipeline.record_schema, letters)
         refuse = partial(self._conflicts, earlier if unmodified else None)
         done = stager.run_partitions(attempt, staging, records, outcome, refuse=refuse)
+        if done and target.readable and target.is_superseded(earlier):
+            self._warn_of_doubles(staging, outcome)
         return staging if done else None
 
     def before_apply(self, transaction: PublishTransaction, staging: Staging) -> None:
@@ -100,6 +104,17 @@ class ReplayLoad(LoadStrategy):
             self.tracker = TableTracker(self.target, self._carried.tracking)
             for change in self.tracker.changes:
                 outcome.warn("SF617", change, next_step="the next run compares it with its source")
+
+    def _warn_of_doubles(self, staging: Staging, outcome: Outcome) -> None:
+        for index, mapping in enumerate(self.target.mappings):
+            if doubled := count_doubles(self.target, index, staging):
+                outcome.warn(
+                    "SF616",
+                    f"flow `{self.flow.name}` replays {counted(doubled)}"
+                    f" that `{mapping.table.name}` has already",
+                    "a later run may have loaded the same records",
+                    "check the table for doubles, and give the flow a `key`",
+                )
 
     def _require_same_load(self) -> None:
         flow, target = self.flow, self.target

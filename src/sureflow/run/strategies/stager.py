@@ -98,6 +98,14 @@ class Stager:
         staging = self.open(attempt, flow.settings.mode)
         if flow.name in self._strategy.plan.snapshot_changed and staging.done():
             attempt.in_source = None
+            is_live = snapshot is not None and snapshot.version is None
+            if is_live and len(staging.done()) < len(attempt.splits) and not flow.copies:
+                outcome.warn(
+                    "SF575",
+                    f"flow `{flow.name}` has rows from more than one snapshot of `{table}`",
+                    "the partitions that were done before the run stopped are not read again",
+                    "if their rows have changed since the run began, start a new run",
+                )
         else:
             attempt.totals = self._input_totals(session or env.check_session())
         state.save()

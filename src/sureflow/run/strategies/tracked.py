@@ -139,7 +139,8 @@ class TrackedLoad(LoadStrategy):
         if cursor and known and not self._compared:  # an older marker is only more cautious
             cursor = replace(cursor, marker=known.marker)
         now, then = replace(after, cursor=cursor).to_json(), self._before.to_json()
-        return all(now.get(n) == then.get(n) for n in ("cursor", "files", "tracking", "tombstones"))
+        parts = ("cursor", "files", "tracking", "tombstones", "copied_columns")
+        return all(now.get(part) == then.get(part) for part in parts)
 
     @property
     def _source(self) -> str:
@@ -249,10 +250,19 @@ class TrackedLoad(LoadStrategy):
             checksum = self.tracker.checksum_found(table)
             if present and self.mode != "replace" and (checksum is None or checksum.rows):
                 then = recorded.comparable if recorded else {} if was_other else now
+                # An upsert can give old rows their values of a column that the source has gained.
+                fills = self._is_unedited_upsert(last)
+                gained = set(now) - set(recorded.columns) if recorded and fills else set()
                 now = {
-                    n: f for n, f in now.items() if then.get(n) == f and n in present.schema.names
+                    n: f
+                    for n, f in now.items()
+                    if n in gained or (then.get(n) == f and n in present.schema.names)
                 }
             self.tracker.comparable[index] = now
+
+    def _is_unedited_upsert(self, last: CommitRecord | None) -> bool:
+        then = last and last.tracking and last.tracking.definition
+        return self.mode == "upsert" and then == self._definition
 
     def _why_repair(self, last: CommitRecord | None) -> str | None:
         assert self.tracker is not None

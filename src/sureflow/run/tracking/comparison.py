@@ -13,10 +13,11 @@ import pyarrow as pa
 
 from sureflow.checksum.terms import Lanes
 from sureflow.engines.protocol import Dataset
+from sureflow.graph.formulas import clocked_columns
 from sureflow.graph.row_pipeline import pipeline_of
 from sureflow.graph.targets import converted
 from sureflow.io.metadata.json_records import record_json
-from sureflow.io.protocol import RECORD, BadRecord, SourceSnapshot
+from sureflow.io.protocol import RECORD, BadRecord, SourceSnapshot, Staging
 from sureflow.io.rows.changes import Mask, identities, pair_off
 from sureflow.io.rows.spool import Spool
 from sureflow.io.snapshots.marked_records import Ints
@@ -71,6 +72,18 @@ def only_in_table(
         count += extra.num_rows
         examples += record_json(extra.slice(0, EXAMPLES - len(examples)))
     return count, target.env.session().masked(examples)
+
+
+def count_doubles(target: FlowTarget, index: int, staging: Staging) -> int:
+    """Count the staged rows that a table with no key has already, whatever the clock gave them."""
+    mapping = target.mappings[index]
+    table, clocked = mapping.table, clocked_columns(target.inlined_plan(mapping))
+    stored = None if table.key else StoredTable(target, index, target.store.stored).present
+    columns = [name for n, name in enumerate(table.schema.names) if n not in clocked]
+    if not (stored and columns):
+        return 0
+    staged = hashes_of(staging.rows(table), columns)
+    return int(HashSet(hashes_of(stored, columns, staged)).has(staged).sum())
 
 
 @dataclass(slots=True)
@@ -253,8 +266,10 @@ class Comparison:
 
     def _is_same(self, index: int, stored: StoredTable, columns: Sequence[str] = ()) -> Mask:
         names = list(dict.fromkeys([*stored.table.key, *(columns or self._comparable[index])]))
-        hashes = hashes_of(self._rows.tables[index], names)
-        return HashSet(hashes_of(stored.present, names, hashes)).has(hashes)
+        # A column that is yet to be added counts as NULL, which at a row's end hashes as nothing.
+        has = [name for name in names if not stored.present or name in stored.present.schema.names]
+        hashes = hashes_of(self._rows.tables[index], list(dict.fromkeys([*has, *names])))
+        return HashSet(hashes_of(stored.present, has, hashes)).has(hashes)
 
     def _arrival(self, index: int, stored: StoredTable) -> str | None:
         wanted = (self._arrival_column or "").casefold()

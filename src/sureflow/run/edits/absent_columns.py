@@ -1,0 +1,70 @@
+"""The columns that an upsert used to copy, and that its sources lack today.
+
+JSON has no column for a field that none of a night's records has. The upsert then leaves the
+stored value, where a night with one such record would have written NULL.
+"""
+
+from collections.abc import Iterator
+
+from sureflow.errors import Diagnostic
+from sureflow.io.protocol import Staging, TargetTable
+from sureflow.io.rows.spool import Spool
+from sureflow.io.stores.sql.text import quoted, quoted_list, same_key
+from sureflow.plan.display import show_records
+from sureflow.run.target import FlowTarget
+from sureflow.verification.tables import near_keys
+
+
+def copied_columns(target: FlowTarget) -> list[str]:
+    """The names for the next commit record. They stay there while the sources lack them."""
+    settings = target.flow.settings
+    is_rebuilt = settings.cursor_source and settings.rebuild
+    if not target.readable or not (settings.mode == "upsert" or is_rebuilt):
+        return []
+    written = {name.casefold() for m in target.mappings for name in m.table.schema.names}
+    return sorted((written & _in_sources(target)) | _absent(target))
+
+
+def stale_values(target: FlowTarget, staging: Staging) -> Iterator[Diagnostic]:
+    if not (absent := _absent(target)):
+        return
+    for index, table in enumerate(mapping.table for mapping in target.mappings):
+        existing, key = target.store.existing(table.name), target.entity_key(index)
+        if existing is None or not set(key) <= set(existing.names):
+            continue
+        names = [
+            n for n in existing.names if n.casefold() in absent and n not in table.schema.names
+        ]
+        schema = existing.select([*key, *names])
+        if not names or (stored := target.store.stored(TargetTable(table.name, schema))) is None:
+            continue
+        new = staging.rows(table)
+        near = near_keys(stored, key, new).batches(schema.names)
+        tables = {"old": Spool(schema, target.env.state.scratch, near), "new": new}
+        has_value = " OR ".join(f"old.{quoted(name)} IS NOT NULL" for name in names)
+        sql = f"""SELECT DISTINCT {quoted_list(key)}
+            FROM old SEMI JOIN new ON {same_key("old", "new", key)} WHERE {has_value}"""
+        session = target.env.session().including(tables)
+        if found := session.examples(session.query(sql, *tables)):
+            yield Diagnostic(
+                "SF623",
+                f"`{table.name}` keeps old values of {', '.join(f'`{n}`' for n in names)}"
+                " for keys that were written again, since the source has no such column now",
+                cause=show_records(found),
+                next_step="if a missing field means NULL, deliver those records with `null`;"
+                " `--reconcile` accepts the old values",
+                severity="warning",
+            )
+
+
+def _absent(target: FlowTarget) -> set[str]:
+    if target.flow.settings.mode != "upsert" or not target.readable or target.env.options.reconcile:
+        return set()
+    last = target.last_commit()
+    return set(last.record.copied_columns) - _in_sources(target) if last else set()
+
+
+def _in_sources(target: FlowTarget) -> set[str]:
+    graph = target.env.graph
+    read = (graph.sources[n] for n in graph.lineage(target.flow.inputs) if n in graph.sources)
+    return {name.casefold() for source in read for name in source.table.schema.names}
