@@ -60,3 +60,23 @@ def test_the_backends_time_zone_is_unknown_until_it_is_stated():
     stated = sf.transform(**rules, time_zone="UTC")(local)
     stated(table)
     assert "time zone is UTC" in stated.report.explain()
+
+
+@pytest.mark.parametrize(
+    ("compute", "is_filled"),
+    [
+        (lambda t: t.select(a=t.a.lag()), False),
+        (lambda t: t.filter(t.a > 1).aggregate(a=lambda rows: rows.a.max()), False),
+        (lambda t: t.filter(t.a > 0).select(a=lambda rows: rows.a.abs()), True),
+    ],
+)
+def test_a_computed_input_is_not_null_only_if_that_is_proved(compute, is_filled):
+    given = compute(ibis.table({"a": "!int32"}, name="t"))
+    assert not given.schema()["a"].nullable
+    assert ((None,) not in rows(given, "select 1 as a")) == is_filled
+    rule = {"ensures": ["a is not null"]}
+    for query in ("select a from u", given.select("a")):
+        assert sf.verify(query, tables={"u": given}, **rule).proved == is_filled
+    copied = sf.transform(**rule, on_unproved="check")(lambda u: u.select("a"))
+    copied(given)
+    assert copied.report.proved == is_filled

@@ -1,12 +1,18 @@
 """Proofs about an Ibis table that a transform returns, which the user's own backend runs."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
+from sureflow.errors import SureflowError
 from sureflow.frontends.elsewhere import Assumed, EngineSettings
+from sureflow.frontends.ibis import bind_ibis, schema_from_ibis, stored_tables
+from sureflow.plan import traversal
 from sureflow.plan.fingerprint import fingerprint
 from sureflow.plan.relations import Plan
 from sureflow.plan.rules import Rule, Table
+from sureflow.plan.types import Schema
 from sureflow.prover import prove
 from sureflow.prover.results import Proof, Step, Verdict
 
@@ -30,6 +36,24 @@ class BackendProver:
         pairs = zip(proof.verdicts, there.verdicts, strict=True)
         verdicts = tuple(_on_a_backend(here, other, assumed) for here, other in pairs)
         return replace(proof, verdicts=verdicts, facts=there.facts, guarantees=there.guarantees)
+
+
+def input_schema(table: Any) -> Schema:
+    """Of an input as the user gives it. A computed column is NOT NULL only if that is proved.
+
+    Ibis gives `lag` or `max` of a column that column's type, with its NOT NULL.
+    """
+    schema, stored = schema_from_ibis(table), stored_tables(table)
+    is_computed = stored and stored[0].op() != table.op()
+    if not is_computed or all(field.nullable for field in schema):
+        return schema
+    filled: set[str] = set()
+    with suppress(SureflowError):
+        plan = bind_ibis(table, {f"input {i}": each for i, each in enumerate(stored)})
+        known = {name: Table(columns) for name, columns in traversal.tables(plan).items()}
+        facts = BackendProver(EngineSettings())(plan, known, (), explain=False).facts
+        filled = {name for name, found in facts.items() if not found.nullable}
+    return Schema(tuple(f if f.name in filled else replace(f, nullable=True) for f in schema))
 
 
 def _on_a_backend(here: Verdict, there: Verdict, assumed: Assumed) -> Verdict:

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from sureflow.contracts.backends import input_schema
 from sureflow.contracts.contract import Requires, StatedContract
 from sureflow.contracts.queries import plan_of
 from sureflow.errors import UsageError
-from sureflow.frontends.ibis import schema_from_ibis
+from sureflow.frontends.ibis import refuse_namesakes
 from sureflow.frontends.limits import deep_stack
 from sureflow.frontends.purity import with_pure_calls_marked
 from sureflow.plan import traversal
@@ -34,7 +35,8 @@ def compare(
     if by not in ("name", "position"):
         raise UsageError(f"by can't be {by!r}", next_step="give 'name' or 'position'")
     contract = StatedContract(requires, None, semantics, "error", "error")
-    schemas = {name: schema_from_ibis(table) for name, table in (tables or {}).items()}
+    refuse_namesakes([before, after], tables or {})
+    schemas = {name: input_schema(table) for name, table in (tables or {}).items()}
     plans = [plan_of(query, tables or {}, schemas, dialect, semantics) for query in (before, after)]
     old, new = map(traversal.tables, plans)
     for name in (name for name in old if old[name] != new.get(name, old[name])):

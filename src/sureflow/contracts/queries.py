@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from sureflow.contracts.backends import input_schema
 from sureflow.contracts.contract import OnInferred, Requires, StatedContract
 from sureflow.contracts.report import Report
-from sureflow.frontends.ibis import bind_ibis, schema_from_ibis, sql_table
+from sureflow.frontends.ibis import bind_ibis, refuse_namesakes, sql_table
 from sureflow.frontends.rules import RuleSpec
 from sureflow.frontends.sql import bind_query
 from sureflow.plan import traversal
@@ -30,7 +31,8 @@ def verify(
     `tables` gives each name a data frame, a table or schema of Ibis, or a mapping of column types.
     """
     contract = StatedContract(requires, ensures, semantics, "error", on_inferred)
-    schemas = {name: schema_from_ibis(table) for name, table in (tables or {}).items()}
+    refuse_namesakes([expr], tables or {})
+    schemas = {name: input_schema(table) for name, table in (tables or {}).items()}
     plan = plan_of(expr, tables or {}, schemas, dialect, semantics)
     known = {name: Table(schema) for name, schema in (schemas | traversal.tables(plan)).items()}
     return contract.prove("the query", plan, known)
@@ -47,7 +49,7 @@ def plan_of(
     if isinstance(query, str):
         return bind_query(query, schemas, dialect=dialect, semantics=semantics)
     named = {name: table for name, table in tables.items() if hasattr(type(table), "op")}
-    return bind_ibis(query, named, semantics=semantics)
+    return bind_ibis(query, named, semantics=semantics, schemas={n: schemas[n] for n in named})
 
 
 def sql(

@@ -7,14 +7,14 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, overload
 
-from sureflow.contracts.backends import BackendProver
+from sureflow.contracts.backends import BackendProver, input_schema
 from sureflow.contracts.contract import OnInferred, Requires, StatedContract
 from sureflow.contracts.lineage import Provenance, provenance, remember
 from sureflow.contracts.node import Node
 from sureflow.contracts.report import Report
 from sureflow.errors import UsageError
 from sureflow.frontends.elsewhere import EngineSettings
-from sureflow.frontends.ibis import bind_ibis, ibis_table, schema_from_ibis
+from sureflow.frontends.ibis import bind_ibis, ibis_table
 from sureflow.frontends.rules import RuleSpec
 from sureflow.graph.model import OnUnproved
 from sureflow.io.api.sources import NamedSource, StaticSource
@@ -152,4 +152,4 @@ def _is_table(value: Any) -> bool:
 def _known(value: Any, arguments: Mapping[str, Any], on_data: bool) -> Table:
     if made := provenance(value):
         return made._promise(arguments, checks_run=on_data)
-    return value._source_reader().describe() if on_data else Table(schema_from_ibis(value))
+    return value._source_reader().describe() if on_data else Table(input_schema(value))

@@ -282,3 +282,23 @@ def test_a_number_that_the_engine_reads_exactly_is_not_rounded(number):
     queries = (f"select y from t where y >= {each}" for each in (number, float(number)))
     with pytest.raises(sf.errors.BindError, match="too many digits"):
         sf.compare(*queries, tables={"t": {"y": "int64"}}, dialect="postgres")
+
+
+def test_columns_that_differ_only_in_case_are_compared_each_with_its_own():
+    table = ibis.table({"a": "int32", "A": "int32"}, name="t")
+    assert sf.compare(table, table.mutate(a=table.A)).columns == {"a": "different", "A": "same"}
+    assert sf.compare(table, table.drop("a")).columns == {"a": "removed", "A": "same"}
+    assert sf.compare(table, table.select("A", "a"))
+
+
+def test_tables_of_two_schemas_are_not_taken_for_one():
+    backend = ibis.duckdb.connect()
+    for number, schema in enumerate(("dev", "prod")):
+        backend.raw_sql(f"create schema {schema}; create table {schema}.t as select {number} as x")
+    dev, prod = (backend.table("t", database=schema) for schema in ("dev", "prod"))
+    with pytest.raises(sf.errors.BindError, match="both named `t`"):
+        sf.compare(dev, prod)
+    with pytest.raises(sf.errors.BindError, match="both named `t`"):
+        sf.verify(prod, tables={"t": dev}, requires=["x = 0"], ensures=["x = 0"])
+    assert sf.compare(dev, prod, tables={"dev": dev, "prod": prod}).verdict == "different"
+    assert sf.compare(dev, backend.table("t", database="dev").select("x"))

@@ -1,12 +1,13 @@
 """Ibis expressions into plans, and SQL into Ibis. Ibis is imported by the first call."""
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 from typing import Any
 
 import pyarrow as pa
 
-from sureflow.errors import UsageError
+from sureflow.errors import BindError, UsageError
 from sureflow.frontends.ibis.tables import table_op
 from sureflow.frontends.limits import deep_stack
 from sureflow.frontends.marks.plans import with_marks_spelled_out
@@ -25,13 +26,32 @@ def bind_ibis(
 ) -> Plan:
     """The plan of an Ibis table. A part of it that is one of `inputs` is a scan of that name.
 
-    `schemas` has the marks of the inputs' types, which Ibis can't carry.
+    `schemas` has what Ibis does not know of the inputs: the marks of their types, and their NULLs.
     """
     from sureflow.frontends.ibis.relations import Relations
 
     root, names = table_op(expr), {table_op(table): name for name, table in inputs.items()}
     with deep_stack(None):
         return with_marks_spelled_out(Relations(root, names, semantics, schemas).plan())
+
+
+def stored_tables(value: Any) -> list[Any]:
+    """The tables of backends, in memory or unbound that an Ibis table reads. Else none."""
+    ibis = sys.modules.get("ibis")
+    if not (ibis and isinstance(value, ibis.Table)):
+        return []
+    return [op.to_expr() for op in value.op().find(ibis.expr.operations.PhysicalTable)]
+
+
+def refuse_namesakes(queries: Iterable[Any], named: Mapping[str, Any]) -> None:
+    """A plan knows a table by its bare name, and would take `dev.t` for `prod.t`."""
+    given = {t.op(): name for name, t in named.items() if stored_tables(t)}
+    read = (table.op() for query in queries for table in stored_tables(query))
+    seen: dict[str, Any] = {}
+    for op, name in ({op: op.name for op in read} | given).items():
+        if hasattr(op, "namespace") and seen.setdefault(name, op) != op:
+            message = f"two different tables are both named `{name}`"
+            raise BindError(message, code="SF104", next_step="give each its own name in `tables`")
 
 
 def ibis_table(name: str, schema: Schema) -> Any:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import ibis.expr.operations as ops
@@ -70,7 +71,11 @@ class Relations:
             if self._schemas.setdefault(name, op) != op:
                 message = f"two different tables are both named `{name}`"
                 raise BindError(message, code="SF104", next_step="give each its own name")
-            return r.scan(name, t.with_marks(plan_schema(op.schema), self._known.get(name)))
+            known = self._known.get(name)
+            nullable = {field.name for field in known or () if field.nullable}
+            fields = t.with_marks(plan_schema(op.schema), known)
+            loosened = (replace(f, nullable=True) if f.name in nullable else f for f in fields)
+            return r.scan(name, t.Schema(tuple(loosened)))
         if op not in self._shared:
             plan, outer = self._closed_over(lambda: self._relation(op))
             if outer or self._readers[op] < 2:

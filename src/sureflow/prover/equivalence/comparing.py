@@ -208,9 +208,18 @@ _UNKNOWN: ColumnVerdict = "unknown"
 
 
 def _paired(before: r.Plan, after: r.Plan, by: str) -> tuple[list[Pair], dict[str, ColumnVerdict]]:
-    """The columns that stand for each other, and those that only one side has."""
+    """The columns that stand for each other, and those that only one side has.
+
+    The case of a name counts only where it tells two columns of one side apart, as it can in Ibis.
+    """
+    counts = (Counter(c.name.lower() for c in plan.columns) for plan in (before, after))
+    twins = {name for side in counts for name, count in side.items() if count > 1}
+
+    def key_of(name: str) -> str:
+        return name if name.lower() in twins else name.lower()
+
     old, new = (
-        {c.name.lower() if by == "name" else i: c for i, c in enumerate(plan.columns)}
+        {key_of(c.name) if by == "name" else i: c for i, c in enumerate(plan.columns)}
         for plan in (before, after)
     )
     others: dict[str, ColumnVerdict] = {c.name: "removed" for k, c in old.items() if k not in new}
