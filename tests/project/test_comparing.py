@@ -5,6 +5,8 @@ import json
 import subprocess
 import sys
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import sureflow as sf
@@ -149,6 +151,10 @@ def test_a_git_revision_is_read_over_todays_data(tmp_path):
 
 UPSERT = "to: w.t, mode: upsert, key: [id], columns: [id]"
 TWO_TABLES = "on_error: dead_letter, to: {w.t: {columns: [id]}, w.u: {columns: {c: %s}, ensures: [c > 5]}}, on_unproved: check"
+LATEST = "orders qualify rank() over (partition by id order by cents desc) = 1"
+HISTORY = (
+    "flows: {t: {from: orders, to: w.t, mode: history, key: [id], latest_by: cents, columns: %s}}"
+)
 HIDDEN_CHANGES = {
     "a parameter of replace_where": ("params: {least: %s}\nflows: {t: {from: orders, to: w.t, replace_where: cents > $least}}", "1", "2"),
     "the records that delete": (f"flows: {{t: {{from: orders, {UPSERT}, delete_when: cents = 5, where: %s}}}}", "cents <> 5", "cents is not null"),
@@ -157,6 +163,12 @@ HIDDEN_CHANGES = {
     "an input of that table": (f"flows:\n  v: {{sql: 'select id, %s as c from orders'}}\n  t: {{from: v, {TWO_TABLES % 'c'}}}", "cents", "id"),
     "the table that is appended to": ("flows: {t: {from: orders, to: %s, mode: append}}", "w.t", "w.other.t"),
     "the table that is replaced": ("flows: {t: {from: orders, to: %s}}", "w.t", "w.other.t"),
+    "an error in a view of a view": ("flows:\n  u: {sql: 'select id, %s as c from orders'}\n  v: {sql: select id from u}\n  t: {from: v, to: w.t, on_error: dead_letter}", "1 // (cents - 5)", "cents"),
+    "the view whose errors set records aside": ("flows:\n  u: {sql: 'select id, 1 // (cents - 5) as c from orders'}\n  v: {from: orders}\n  t: {from: %s, columns: [id], to: w.t, on_error: dead_letter}", "u", "v"),
+    "a latest_by that drops repeats": ("flows: {t: {to: w.t, %s}}", "from: orders, key: [id], latest_by: cents", f"sql: from {LATEST}"),
+    "an input that drops repeats": ("flows:\n  u: {from: orders, to: w.u, key: [id], latest_by: cents}\n  t: {sql: from %s}", "u", LATEST),
+    "a column that repeats a version's time": (HISTORY % "{id: id, c: '%s'}", "cents", "coalesce(cents, cents)"),
+    "a column of a history that reads the clock": (HISTORY % "{id: id, c: '%s'}", "country", "if(now() is null, country, country)"),
     "the order of a view": ("flows:\n  v: {sql: from orders order by id %s}\n  t: {sql: from v limit 1}", "asc", "desc"),
     "the sign of a zero": ("flows:\n  x: {sql: 'select -(cents - 5)::double as x from orders'}\n  v: {sql: 'select %s as x from x'}\n  t: {sql: 'select x::varchar as x from v'}", "x", "if(x = 0, 0e0, x)"),
 }  # fmt: skip
@@ -216,3 +228,79 @@ def test_a_python_flow_changes_with_the_module_that_it_imports(
         assert verdicts(folder.sureflow("compare trunk")) == {"paid": verdict}
     finally:
         sys.modules.pop("paid_limits", None)
+
+
+@pytest.mark.parametrize(
+    ("text", "old", "new"),
+    [
+        ("sources: {s: {from: pairs.csv, header: false, columns: {%s}}}", "a: text, b: text", "b: text, a: text"),
+        ("params: {v: %s}\nsources: {s: v$v.csv}", "1.1", "1.10"),
+        ("sources: {s: pairs.csv}\nenvironments: {e: {connections: {w: 'duckdb:%s.duckdb'}}}", "w", "other"),
+    ],
+)  # fmt: skip
+def test_a_change_to_where_rows_come_from_or_go_reaches_the_table(
+    tmp_path, monkeypatch, text, old, new
+):
+    monkeypatch.setenv("SUREFLOW_ENV", "e")
+    Folder(tmp_path / "old").csv("v1.1", "a / 1")
+    Folder(tmp_path / "new").csv("pairs", "x,y / u,v").csv("v1.1", "a / 1").csv("v1.10", "a / 2")
+    old, new = (f"{text % part}\nflows: {{t: {{from: s, to: w.t}}}}" for part in (old, new))
+    assert verdicts(compared(tmp_path, old, new)) == {"t": "unknown"}
+    assert verdicts(compared(tmp_path, new, new)) == {"t": "same"}
+
+
+def test_two_columns_of_a_source_that_differ_only_in_case_are_told_apart(tmp_path):
+    (tmp_path / "new").mkdir()
+    pq.write_table(pa.table({"a": [1], "A": [2]}), tmp_path / "new" / "s.parquet")
+    text = "sources: {s: s.parquet}\nflows: {t: {sql: 'select \"%s\" as x from s'}}"
+    assert verdicts(compared(tmp_path, text % "a", text % "A")) == {"t": "different"}
+
+
+def test_a_column_that_only_the_first_proof_shows_the_same_keeps_its_note(tmp_path):
+    readers = "\n  t: {sql: 'select id, %d as n from paid limit 1'}"
+    old, new = (project(f"{PAID} and random() < 0.5", readers=readers % n) for n in (1, 2))
+    found = compared(tmp_path, old, new).json["flows"][-1]
+    assert found["columns"]["id"] == "same"
+    assert [note["kind"] for note in found.get("notes", ())] == ["ties"]
+
+
+READ = "int(open('least.txt').read())"
+BESIDE = "sum(int(file.read_text()) for file in Path(__file__).parent.glob('limits/*.txt'))"
+OTHER_FILES = {
+    "a file in the working folder": ({"paid_limits.py": f"LEAST = {READ}", "least.txt": "1"}, {"least.txt": "6"}, "different"),
+    "a file that was added": ({"paid_limits.py": f"from pathlib import Path\nLEAST = {BESIDE}"}, {"limits/a.txt": "6"}, "different"),
+    "a package in place of a module": ({"paid_limits.py": "LEAST = 1"}, {"paid_limits/__init__.py": "LEAST = 6"}, "different"),
+    "a file of a library": ({"../library/paid_limits.py": f"from pathlib import Path\nLEAST = {BESIDE}", "../library/limits/a.txt": "1"}, {"../library/limits/a.txt": "6"}, "unknown"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", OTHER_FILES)
+def test_a_python_flow_changes_with_the_files_that_it_reads(tmp_path, monkeypatch, name):
+    files, edits, verdict = OTHER_FILES[name]
+    flows = "sources: {orders: orders.csv}\nflows: {paid: {python: 'paid_flows:paid'}}"
+    folder = Folder(tmp_path / "pipeline").project(flows, orders=ORDERS)
+    code = "from paid_limits import LEAST\ndef paid(orders): return orders.filter(orders.cents > LEAST)"
+    for path, text in {"paid_flows.py": code, **files}.items():
+        folder.write(path, text)
+    commit(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path / "library")
+    monkeypatch.chdir(folder.path)
+    for changes, expected in (({}, "same"), (edits, verdict)):
+        for path, text in changes.items():
+            folder.write(path, text)
+        git_in(
+            tmp_path, "add", "--", ".", ":!*.py", ":!*.pyc"
+        )  # The new package is not tracked yet.
+        try:
+            assert verdicts(folder.sureflow("compare trunk")) == {"paid": expected}
+        finally:
+            sys.modules.pop("paid_limits", None)
+
+
+def test_a_query_file_with_an_absolute_path_is_not_compared_with_itself(tmp_path):
+    flows = f"sources: {{orders: orders.csv}}\nflows: {{paid: {{file: '{tmp_path}/paid.sql'}}}}"
+    folder = Folder(tmp_path).project(flows, orders=ORDERS).write("paid.sql", PAID)
+    commit(tmp_path)
+    assert verdicts(folder.sureflow("compare trunk")) == {"paid": "same"}
+    folder.write("paid.sql", PAID.replace(">", ">="))
+    assert verdicts(folder.sureflow("compare trunk")) == {"paid": "unknown"}

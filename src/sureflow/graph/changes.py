@@ -241,7 +241,15 @@ class _Project:
         columns: dict[str, ColumnVerdict]
         columns = {c: "unknown" if v == "same" else v for c, v in deeper.columns.items()}
         columns |= {c: v for c, v in found.columns.items() if v == "same"}
-        return replace(deeper, columns=columns, same_row_count=True, _same_zeros=found._same_zeros)
+        noted = {note.kind for note in deeper.notes}
+        caveats = (note for note in found.notes if note.kind in {"ties", "rounding"} - noted)
+        return replace(
+            deeper,
+            columns=columns,
+            notes=(*deeper.notes, *caveats),
+            same_row_count=True,
+            _same_zeros=found._same_zeros,
+        )
 
     def _by_lineage(self, plan: r.Plan) -> Comparison:
         """Of an unchanged query: a column is the same if all that it depends on is."""
@@ -338,11 +346,13 @@ class _Inputs:
             self._unpaired.add(name)
             return r.Scan(name, self.tables[name].schema, scan.columns)
         self._add(name)
-        spelled = {f.name.lower(): f.name for f in project.new[name].table.schema}
+        own = project.new[name].table.schema.names
+        # An exact spelling wins, since a source may have both `a` and `A`.
+        spelled = {each.lower(): each for each in own} | {each: each for each in own}
         names = [
             f.name + _OLD
             if is_old and f.name.lower() not in (same or ())
-            else spelled[f.name.lower()]
+            else spelled.get(f.name) or spelled[f.name.lower()]
             for f in scan.schema
         ]
         whole = r.scan(name, self.tables[name].schema)

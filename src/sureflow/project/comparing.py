@@ -1,5 +1,6 @@
 """`compare`: what a project computes differently from another version of it."""
 
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import fields, replace
 from pathlib import Path
@@ -8,11 +9,14 @@ from sureflow.errors import StoreError
 from sureflow.frontends.limits import deep_stack
 from sureflow.frontends.purity import with_pure_calls_marked
 from sureflow.graph.changes import Version, compare_versions
-from sureflow.graph.model import ROWS, Flow, Graph, Output
+from sureflow.graph.formulas import clocked_columns
+from sureflow.graph.model import ROWS, VALID_FROM, Flow, Graph, Output, views_of
 from sureflow.graph.proof_cache import CachingProver
 from sureflow.graph.proving import Claim, GraphProof, prove_graph
+from sureflow.graph.upstream import upstream_queries
 from sureflow.plan.fingerprint import fingerprint, rule_fingerprint
-from sureflow.plan.rules import Table
+from sureflow.plan.relations import Plan
+from sureflow.plan.rules import Table, Unique
 from sureflow.plan.traversal import inline, tables
 from sureflow.project.loading import FILE_NAMES, ProjectFile, Selection
 from sureflow.project.revisions import Checkout, checked_out
@@ -34,7 +38,10 @@ def compare_with(
     graph, _ = project.graph(selection, cache / "files", offline=not data)
     with closing(graph), _other_version(base, project.path) as other:
         earlier = ProjectFile.read(other.project, project.environment)
-        with closing(_earlier_graph(earlier, project, graph, selection)) as old_graph:
+        runs_python = any(earlier.spec.flow(name).python for name in earlier.spec.flows)
+        with other.as_working_folder() if runs_python else nullcontext():
+            old_graph = _earlier_graph(earlier, project, graph, selection)
+        with closing(old_graph):
             before, after = (
                 prove_graph(each, CachingProver(cache / "proofs")) for each in (old_graph, graph)
             )
@@ -52,21 +59,25 @@ def _other_version(base: str, project: Path) -> AbstractContextManager[Checkout]
     if not _is_project(path := Path(base), project.name):
         return checked_out(base, project)
     folder = path if path.is_dir() else path.parent
-    return nullcontext(Checkout(path, folder.resolve(), project.resolve().parent))
+    return nullcontext(Checkout(path.absolute(), folder.resolve(), project.resolve().parent))
 
 
 def _with_todays_code(
     earlier: ProjectFile, graph: Graph, old: dict[str, Version], other: Checkout
 ) -> dict[str, Version]:
-    """An old Python flow that imports from outside the project's folder gets today's module."""
-    written = {str(name) for name in earlier.spec.flows if earlier.spec.flow(name).python}
-    if not written or not (stale := other.stale_modules()):
-        return {}
-    changed = {f"Python module `{name}`": True for name in stale}
+    """An old flow gets today's code by an absolute path, or an import from outside its folder."""
+    specs = {str(name): earlier.spec.flow(name) for name in earlier.spec.flows}
+    modules = other.stale_modules() if any(spec.python for spec in specs.values()) else []
+    changed: dict[str, dict[str, bool]] = {}
+    for name, spec in specs.items():
+        if spec.python:
+            changed[name] = {f"Python module `{module}`": True for module in modules}
+        elif spec.file and other.is_stale((earlier.path.parent / spec.file).resolve()):
+            changed[name] = {"`file`, which both versions name by one path,": True}
     return {
-        name: replace(old[name], settings={**old[name].settings, **changed})
+        name: replace(old[name], settings={**old[name].settings, **changed[flow.name]})
         for name, flow in graph.producers.items()
-        if flow.name in written
+        if flow.name in changed
     }
 
 
@@ -116,26 +127,29 @@ def _declared(name: str, project: ProjectFile, selection: Selection) -> dict[str
     source = next((each for own, each in spec.sources.items() if own == name), None)
     keys = dict(source) if source else {"from_": name}
     written = str(keys["from_"])
-    connection = next(
-        (c for own, c in spec.connections.items() if written.startswith(f"{own}.")), None
-    )
+    connection = next((own for own in spec.connections if written.startswith(f"{own}.")), None)
     given = {key: value for key, value in selection.params.items() if key in spec.params}
     params = parameter_values(spec.params, given)
     return {
         "declaration": {
             k: v for k, v in keys.items() if k not in ("description", "requires", "sensitive")
         },
-        "connection": connection and dict(connection),
+        "list of columns": list(source.columns) if source and source.header == 0 else None,
+        "connection": _connection(project, connection),
         "parameters": {
-            key: value for key, value in params.items() if key in written and "$" in written
+            key: str(value) for key, value in params.items() if key in written and "$" in written
         },
     }
+
+
+def _connection(project: ProjectFile, name: str | None) -> object:
+    return next((dict(c) for own, c in project.spec.connections.items() if own == name), None)
 
 
 def _versions(
     project: ProjectFile, selection: Selection, graph: Graph, proof: GraphProof
 ) -> dict[str, Version]:
-    found = {}
+    found, views = {}, views_of(graph.flows)
     for name, source in graph.sources.items():
         settings = _declared(name, project, selection)
         table = Table(source.table.schema, source.table.rules + source.requires)
@@ -144,13 +158,15 @@ def _versions(
         for output in flow.outputs:
             query = with_pure_calls_marked(flow.plan_of(output))
             is_query = flow.settings.mode == "replace" and not flow.settings.dead_letters
+            is_query &= not _drops_repeats(flow, proof)
             reads_more = flow.settings.dead_letters or output.deletes is not None
             found[output.name] = Version(
                 proof.known[output.name],
                 flow.inputs if reads_more else tuple(tables(query)),
                 query,
                 fingerprint(query),
-                _settings(flow, output, is_total=proof.flows[flow.name].total),
+                _settings(flow, output, proof, views)
+                | {"connection": _connection(project, flow.connection)},
                 is_query=is_query,
                 deciding=() if is_query else _deciding(flow, output),
                 needs_same_inputs=reads_more,
@@ -165,11 +181,28 @@ def _location(flow: Flow, output: Output) -> str | None:
     return ".".join([flow.connection or "", *output.table.parts]) if output.table else None
 
 
-def _settings(flow: Flow, output: Output, *, is_total: bool) -> dict[str, object]:
+def _drops_repeats(flow: Flow, proof: GraphProof) -> bool:
+    """With `latest_by`, the runner writes only one of several records that give the same rows."""
+    keys = (claim for claim in proof.flows[flow.name].claims if claim.kind == "key")
+    may_repeat = any(isinstance(key.rule, Unique) and not key.verdict.proved for key in keys)
+    return bool(flow.connection and flow.picks_latest and may_repeat)
+
+
+def _settings(
+    flow: Flow, output: Output, proof: GraphProof, views: Mapping[str, Plan]
+) -> dict[str, object]:
     names = (field.name for field in fields(flow.settings) if field.name not in _KEEP_THE_ROWS)
     found: dict[str, object] = {f"`{name}`": getattr(flow.settings, name) for name in names}
     if flow.settings.mode != "replace":
         found |= {"`key`": output.key, "`latest_by`": output.latest_by}
+    found["`latest_by`, which drops repeated records,"] = _drops_repeats(flow, proof)
+    if flow.settings.history:
+        clocked, written = clocked_columns(inline(flow.plan_of(output), views)), output.expressions
+        found["columns that start no new version"] = {
+            name
+            for index, (name, expr) in enumerate(written.items())
+            if index in clocked or expr == written[VALID_FROM]
+        }
     # Their text may be the same, with a parameter or the records that reach them changed.
     if output.replace_where:
         found["`replace_where`"] = rule_fingerprint(output.replace_where)
@@ -182,7 +215,11 @@ def _settings(flow: Flow, output: Output, *, is_total: bool) -> dict[str, object
             *sum(flow.requires.values(), ()),
         ]
         found["rules, which set records aside,"] = sorted(map(rule_fingerprint, rules))
-        plans = [fingerprint(flow.plan_of(out)) for out in flow.outputs]
+        # So is one that raises an error in a view, even in a column that the flow does not read.
+        plans = [fingerprint(inline(flow.plan_of(out), views)) for out in flow.outputs]
+        own = {name: proof.flows[name].flow.plan for name in views}
+        read = upstream_queries(flow.plan, lambda name, _: own.get(name))
+        is_total = all(proof.flows[name].total for name in (flow.name, *read))
         found["query, whose errors set records aside,"] = (
             None if is_total and not plans[1:] else plans
         )
