@@ -206,3 +206,13 @@ def test_a_cursor_does_not_reach_through_a_view_that_is_computed_whole(folder):
     assert "SF341" in done.out
     folder.project(text % "").run()
     assert folder.rows("t") == [(9, 2)]
+
+
+@pytest.mark.parametrize(
+    ("rule", "code"),
+    [("valid_to is null", 3), ("or_null(valid_to < 0)", 3), ("'unique(id, valid_to)'", 0)],
+)
+def test_a_row_rule_about_the_end_of_a_version_is_refused(folder, rule, code):
+    keys = f"mode: history, key: [id], latest_by: n, on_unproved: check, ensures: [{rule}]"
+    folder.project(f"flows: {{t: {{from: a.csv, to: w.t, {keys}}}}}", a="id,n / 1,1")
+    assert ("SF344" in folder.sureflow("check", expect=code).err) == bool(code)

@@ -4,8 +4,9 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from sureflow.graph.model import VALID_FROM, Graph, Settings
+from sureflow.graph.model import VALID_FROM, VALID_TO, Graph, Settings
 from sureflow.plan import types as t
+from sureflow.plan.rules import Unique, own_columns
 from sureflow.project.document import Text, invalid
 from sureflow.project.names import PlannedFlow
 
@@ -60,6 +61,13 @@ def refuse_unsupported(graph: Graph, names: Mapping[str, Text]) -> None:
             message = f"flow `{at}` would delete the rows of each file that leaves its folder"
             advice = "use `delete_when`, or read one whole export without `track`"
             raise invalid(message, at, advice, "SF344")
+        for rule in flow.outputs[0].ensures if settings.history else ():
+            # It would be proved or checked on the records, before any of them has an end.
+            if VALID_TO in own_columns(rule) and not isinstance(rule, Unique):
+                message = (
+                    f"flow `{at}` ensures `{rule}`, and `{VALID_TO}` is set only as it publishes"
+                )
+                raise invalid(message, at, "state the rule under `verify`", "SF344")
         if settings.delete_missing and settings.history:
             time = flow.outputs[0].schema[VALID_FROM].type
             if not isinstance(time, t.Date | t.Timestamp):
