@@ -77,6 +77,8 @@ def test_the_selector_keeps_other_selectors_and_skips_no_namesake(project, tmp_p
         {"materialized": "snapshot"},
         {"materialized": "materialized_view"},
         {"materialized": "external", "format": "csv"},
+        {"partition_expiration_days": 7},
+        {"materialized": "view", "row_access_policy": "own_rows on (id)"},
         {"post-hook": [{"sql": "insert into {{ this }} select 1"}]},
         {"post-hook": [{"sql": "insert or ignore into {{ this }} select 1"}]},
         {"post-hook": [{"sql": "insert {{ this }} (id) values (1)"}]},

@@ -188,3 +188,22 @@ def test_nothing_in_a_query_is_run(tmp_path):
     assert duckdb.connect().sql(loaded).fetchall() == before
     with pytest.raises(duckdb.PermissionException):
         duckdb_catalog._connection().sql(f"select * from read_text('{__file__}')").fetchall()
+
+
+def test_names_that_differ_only_in_case_are_not_taken_for_one(tmp_path, postgres):
+    postgres.run('create table t as select null::int as a, 1 as "A", 2 as b')
+    postgres.run('create table "T" as select null::int as b')
+    made = Manifest(tmp_path, "postgres").source("T", "b integer")
+    made.source("t", "a integer, A integer, b integer")
+    made.test("not_null", "t", '"A"').test("not_null", "t", "b")
+    queries = {
+        "twin_columns": "select A as x from {t}",
+        "twin_tables": "select b as x from {T} union all select b from {t}",
+        "no_twin": "select b as x from {t}",
+    }
+    for name, sql in queries.items():
+        made.model(name, sql).test("not_null", name, "x", name=f"of_{name}")
+    verdicts = made.verdicts()
+    for name, sql in queries.items():
+        holds = (None,) not in postgres.run(sql.format(t="t", T='"T"'))
+        assert (verdicts[f"of_{name}"] == "proved") == holds

@@ -9,6 +9,8 @@ _NOT_ITS_SELECT = {
     "incremental": "an incremental model also holds the rows of earlier runs",
     "snapshot": "a snapshot also holds the rows of earlier runs",
 }
+_HIDE_ROWS = ("partition_expiration_days", "row_access_policy", "row_filter")
+"""The settings by which a warehouse removes or hides rows of a table after dbt has built it."""
 _DELETES_ROWS = re.compile(r"\b(delete|truncate)(\s+(?!on\b)|[`{])", re.I)
 _DROPS_A_TABLE = re.compile(r"\bdrop(\s+table\b|_relation)", re.I)
 _WRITES_ROWS = re.compile(
@@ -34,7 +36,13 @@ def why_not_its_select(node: Node, manifest: Manifest) -> str | None:
         return _NOT_ITS_SELECT.get(how, f"a `{how}` may hold other rows than its query gives now")
     if has_own_materialization(node, manifest):
         return f"the project has its own `{how}` materialization"
+    if setting := setting_that_hides_rows(node):
+        return f"its `{setting}` may take rows away"
     return "a post-hook may change its rows" if hook_changes_rows(node, manifest) else None
+
+
+def setting_that_hides_rows(node: Node) -> str | None:
+    return next(filter(node.config.get, _HIDE_ROWS), None)
 
 
 def materialization_macros(node: Node, manifest: Manifest) -> list[str]:

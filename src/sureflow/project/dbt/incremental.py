@@ -118,6 +118,7 @@ def keeps_values(node: Node, column: str, names: Sequence[str], manifest: Manife
     """Whether a table that `adds_batches` keeps each value that the column has once had."""
     config = node.config
     removes = config.get("full_refresh") or config.get("not_matched_by_source_action")
+    removes = removes or hooks.setting_that_hides_rows(node)
     if node.materialized != "incremental" or removes or hooks.pre_hook_removes_rows(node, manifest):
         return False
     is_appended = config.get("incremental_strategy") == "append"

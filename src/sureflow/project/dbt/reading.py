@@ -112,6 +112,7 @@ class Reader:
         names = {_path(parent): parent.name for parent in declared}
         sql = _with_plain_names(sql, declared)
         lowered = sql.lower()
+        _refuse_twins(declared, lowered)
         for path, other in self._built.items():
             if path not in names and path.rpartition(".")[2] in lowered:
                 names[path] = other.name + _UNDECLARED
@@ -252,6 +253,16 @@ class Reader:
             return False
         pairs = zip(ours, built, strict=True)
         return all(a.type == b.type for a, b in pairs if a.name.lower() == (column or "").lower())
+
+
+def _refuse_twins(tables: Collection[Node], lowered_sql: str) -> None:
+    """The binder ignores the case of a name, by which a warehouse may tell two of them apart."""
+    quoted = {t.relation for t in tables if t.relation[-1] in '"`]'}
+    for names in (quoted, *(table.catalog for table in tables)):
+        for name, count in Counter(map(str.lower, names)).items():
+            if count > 1 and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", lowered_sql):
+                message = f"several tables or columns are named {name}, apart from their case"
+                raise BindError(message, code="SF104", next_step="rename one")
 
 
 def _path(node: Node) -> str:
