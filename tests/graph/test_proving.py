@@ -209,10 +209,20 @@ def test_a_cursor_does_not_reach_through_a_view_that_is_computed_whole(folder):
 
 
 @pytest.mark.parametrize(
-    ("rule", "code"),
-    [("valid_to is null", 3), ("or_null(valid_to < 0)", 3), ("'unique(id, valid_to)'", 0)],
+    ("stated", "code"),
+    [
+        ("[valid_to is null]", 3),
+        ("[or_null(valid_to < n)]", 3),
+        ("['unique(id, valid_to)']", 0),
+        ("[same_rows_as(s)]", 3),
+        ("['conserves(id, s.id)']", 3),
+        ("[min_rows(1)]", 3),
+        ("[valid_from = n]", 0),
+        ("[valid_from = n], delete_missing: true", 3),
+    ],
 )
-def test_a_row_rule_about_the_end_of_a_version_is_refused(folder, rule, code):
-    keys = f"mode: history, key: [id], latest_by: n, on_unproved: check, ensures: [{rule}]"
-    folder.project(f"flows: {{t: {{from: a.csv, to: w.t, {keys}}}}}", a="id,n / 1,1")
+def test_a_rule_that_may_hold_of_records_and_not_of_versions_is_refused(folder, stated, code):
+    keys = f"mode: history, key: [id], latest_by: n, on_unproved: check, ensures: {stated}"
+    text = f"sources: {{s: a.csv}}\nflows: {{t: {{from: s, to: w.t, {keys}}}}}"
+    folder.project(text, a="id,n / 1,2026-01-01")
     assert ("SF344" in folder.sureflow("check", expect=code).err) == bool(code)

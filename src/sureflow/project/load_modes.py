@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from sureflow.graph.model import VALID_FROM, VALID_TO, Graph, Settings
 from sureflow.plan import types as t
-from sureflow.plan.rules import Unique, own_columns
+from sureflow.plan.rules import Condition, References, Rule, Unique, own_columns
 from sureflow.project.document import Text, invalid
 from sureflow.project.names import PlannedFlow
 
@@ -48,6 +48,19 @@ def with_load_mode(settings: Settings, planned: PlannedFlow) -> Settings:
     )
 
 
+def _why_not_of_versions(rule: Rule, settings: Settings) -> str | None:
+    """A history's rules are proved or checked on its records, before they become versions."""
+    if isinstance(rule, Unique):
+        return None
+    if not isinstance(rule, Condition | References):
+        return "a history writes no version for a record that changes nothing"
+    if VALID_TO in own_columns(rule):
+        return f"`{VALID_TO}` is set only as it publishes"
+    if VALID_FROM in own_columns(rule) and settings.delete_missing:
+        return f"a missing row that returns may get the run's time as its `{VALID_FROM}`"
+    return None
+
+
 def refuse_unsupported(graph: Graph, names: Mapping[str, Text]) -> None:
     for flow in (flow for flow in graph.flows if flow.settings.edits_stored_rows):
         store, at, settings = graph.targets[flow.connection or ""], names[flow.name], flow.settings
@@ -62,12 +75,10 @@ def refuse_unsupported(graph: Graph, names: Mapping[str, Text]) -> None:
             advice = "use `delete_when`, or read one whole export without `track`"
             raise invalid(message, at, advice, "SF344")
         for rule in flow.outputs[0].ensures if settings.history else ():
-            # It would be proved or checked on the records, before any of them has an end.
-            if VALID_TO in own_columns(rule) and not isinstance(rule, Unique):
-                message = (
-                    f"flow `{at}` ensures `{rule}`, and `{VALID_TO}` is set only as it publishes"
-                )
-                raise invalid(message, at, "state the rule under `verify`", "SF344")
+            if why := _why_not_of_versions(rule, settings):
+                message = f"flow `{at}` ensures `{rule}`, and {why}"
+                advice = "state the rule under `verify`, or of a view that this flow reads"
+                raise invalid(message, at, advice, "SF344")
         if settings.delete_missing and settings.history:
             time = flow.outputs[0].schema[VALID_FROM].type
             if not isinstance(time, t.Date | t.Timestamp):
