@@ -304,3 +304,42 @@ def test_a_query_file_with_an_absolute_path_is_not_compared_with_itself(tmp_path
     assert verdicts(folder.sureflow("compare trunk")) == {"paid": "same"}
     folder.write("paid.sql", PAID.replace(">", ">="))
     assert verdicts(folder.sureflow("compare trunk")) == {"paid": "unknown"}
+
+
+SELF_JOIN = "select a.id, b.p from %s on a.p = b.id"
+FOLLOWED = "sources: {s: {from: s.csv, cursor: id}}\nflows:\n"
+WRITTEN = "sources: {s: s.csv, u: w.u}\nflows:\n  t: {from: u, columns: [p], to: w.t}\n"
+LATER_RUNS = {
+    "the sides of a join": (FOLLOWED + f"  t: {{sql: '{SELF_JOIN}', to: w.t, mode: append}}", "s a join s b", "s b join s a"),
+    "those sides in a view": (FOLLOWED + f"  v: {{sql: '{SELF_JOIN}'}}\n  t: {{from: v, to: w.t, mode: append}}", "s a join s b", "s b join s a"),
+    "a flow that reads its table": ("flows:\n  u: {sql: 'select id + %s as id, id as p from w.u', to: w.u}\n  t: {sql: select p from u, to: w.t}", "1", "2"),
+    "a source that a flow writes": (WRITTEN + "  f: {sql: 'select id, p + %s as p from s', to: w.u}", "1", "2"),
+    "a source that it no longer writes": (WRITTEN + "  f: {from: s, to: %s}", "w.u", "w.x"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", LATER_RUNS)
+def test_a_change_that_shows_only_in_the_second_run_is_not_called_the_same(tmp_path, name):
+    text, *parts = LATER_RUNS[name]
+    old, new = (
+        Folder(tmp_path / str(i)).project(text % part, s="id,p / 1,2")
+        for i, part in enumerate(parts)
+    )
+    for folder in (old, new):
+        folder.sql("create table u as select 0::bigint as id, 0::bigint as p")
+        folder.run()
+        folder.csv("s", "id,p / 1,2 / 2,9").run()
+    assert old.rows("t") != new.rows("t")
+    (found,) = (f for f in new.sureflow(f"compare {old.path}").json["flows"] if f["name"] == "t")
+    assert {found["verdict"], *found["columns"].values()} == {"unknown"}
+    assert set(verdicts(new.sureflow(f"compare {new.path}")).values()) == {"same"}
+
+
+def test_a_flow_that_reads_its_table_is_still_proved_the_same_or_different(tmp_path):
+    text = "flows: {u: {sql: 'select %s as n from w.u', to: w.u}}"
+    old, new = Folder(tmp_path / "old").project(text % "n + 1"), Folder(tmp_path / "new")
+    new.project(text % "n").sql("create table u as select 0 as n")
+    for column, verdict in {"1 + n": "same", "n + 2": "different"}.items():
+        assert verdicts(new.project(text % column).sureflow(f"compare {old.path}")) == {
+            "u": verdict
+        }

@@ -51,6 +51,10 @@ class Version:
     """True if values that its query does not show can decide its rows."""
     with_forms: frozenset[str] = frozenset()
     """The columns whose equal values a reader may tell apart, as it can 1.0 and 1.00."""
+    later_reads: object = None
+    """Equal in two versions only if equal queries also load equal rows after the first run."""
+    written_by: tuple[str, ...] = ()
+    """If it is read as an earlier run left it, the tables of the flow that wrote it."""
     location: str | None = None
     """Where it is stored, if anywhere."""
     requires: Mapping[str, tuple[Rule, ...]] = field(default_factory=dict)
@@ -96,7 +100,20 @@ def compare_versions(
             changes.append(
                 Change(name, "removed", Comparison("different", _all(version, "removed")))
             )
-    return changes
+    doubts = project.doubts_of_later_runs()
+    return [_doubted(c, doubts[c.name]) if c.name in doubts else c for c in changes]
+
+
+def _doubted(change: Change, reason: str) -> Change:
+    """A difference in the first run stands, and no column stays the same."""
+    columns: dict[str, ColumnVerdict]
+    columns = {c: "unknown" if v == "same" else v for c, v in change.found.columns.items()}
+    found = replace(change.found, columns=columns, same_row_count=False)
+    if change.verdict != "same":
+        return replace(change, found=found)
+    return replace(
+        change, verdict="unknown", found=replace(found, verdict="unknown", reason=reason)
+    )
 
 
 def _all(version: Version, verdict: ColumnVerdict) -> dict[str, ColumnVerdict]:
@@ -138,6 +155,25 @@ class _Project:
         if len({frozenset(column for column, _ in side) for side in (old, new)}) > 1:
             same.discard(OTHER_COLUMNS)  # It stands for other columns in each version.
         return same & {column for column, _ in old & new} - self._rescaled.get(name, set())
+
+    def doubts_of_later_runs(self) -> dict[str, str]:
+        """The tables that may differ in a later run, each with why. A comparison covers one."""
+        doubts: dict[str, str] = {}
+        while True:
+            found = {n: why for n in self.results if (why := self._doubt(n, doubts))}
+            if found.keys() == doubts.keys():
+                return found
+            doubts = found
+
+    def _doubt(self, name: str, doubts: Mapping[str, str]) -> str | None:
+        old, new = self.old[name], self.new[name]
+        if old.later_reads != new.later_reads:
+            return f"`{name}` changed, and reads its source both whole and from a cursor"
+        is_kept = all(self.is_unchanged(each) and each not in doubts for each in new.written_by)
+        if old.written_by != new.written_by or not is_kept:
+            writers = _named(dict.fromkeys(old.written_by + new.written_by))
+            return f"`{name}` is read as {writers} wrote it, which may have changed"
+        return next((doubts[each] for each in old.reads + new.reads if each in doubts), None)
 
     def compared(self, name: str) -> Comparison:
         old, new = self.old[name], self.new[name]

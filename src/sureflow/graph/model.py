@@ -236,6 +236,8 @@ class Graph:
     """What each wildcard flow found in its source. A resumed run goes by the same."""
     addresses: Mapping[str, str] = field(default_factory=dict)
     """The host and database, or the path, of each connection."""
+    writers: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each source that is a table of the project, the outputs of the flow that writes it."""
 
     @cached_property
     def producers(self) -> dict[str, Flow]:

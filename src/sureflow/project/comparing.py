@@ -13,11 +13,12 @@ from sureflow.graph.formulas import clocked_columns
 from sureflow.graph.model import ROWS, VALID_FROM, Flow, Graph, Output, views_of
 from sureflow.graph.proof_cache import CachingProver
 from sureflow.graph.proving import Claim, GraphProof, prove_graph
+from sureflow.graph.row_pipeline import pipeline_of, through_views
 from sureflow.graph.upstream import upstream_queries
 from sureflow.plan.fingerprint import fingerprint, rule_fingerprint
 from sureflow.plan.relations import Plan
 from sureflow.plan.rules import Table, Unique
-from sureflow.plan.traversal import inline, tables
+from sureflow.plan.traversal import inline, inputs, tables
 from sureflow.project.loading import FILE_NAMES, ProjectFile, Selection
 from sureflow.project.revisions import Checkout, checked_out
 from sureflow.project.values import parameter_values
@@ -153,7 +154,9 @@ def _versions(
     for name, source in graph.sources.items():
         settings = _declared(name, project, selection)
         table = Table(source.table.schema, source.table.rules + source.requires)
-        found[name] = Version(table, settings=settings, is_source=True)
+        found[name] = Version(
+            table, settings=settings, is_source=True, written_by=graph.writers.get(name, ())
+        )
     for flow in graph.flows:
         for output in flow.outputs:
             query = with_pure_calls_marked(flow.plan_of(output))
@@ -170,6 +173,7 @@ def _versions(
                 is_query=is_query,
                 deciding=() if is_query else _deciding(flow, output),
                 needs_same_inputs=reads_more,
+                later_reads=_later_reads(flow, views),
                 location=_location(flow, output),
                 requires=flow.requires,
                 place=flow.place,
@@ -179,6 +183,16 @@ def _versions(
 
 def _location(flow: Flow, output: Output) -> str | None:
     return ".".join([flow.connection or "", *output.table.parts]) if output.table else None
+
+
+def _later_reads(flow: Flow, views: Mapping[str, Plan]) -> str | None:
+    """A flow that joins its cursor's source to itself reads only one side from the cursor."""
+    if not (source := flow.settings.cursor_source):
+        return None
+    steps = through_views(pipeline_of(flow.plan, through_windows=flow.picks_latest), views).steps
+    sides = (inline(side, views) for step in steps for side in inputs(step)[1:])
+    reads_it_whole = any(source in tables(side) for side in sides)
+    return fingerprint(inline(flow.plan, views)) if reads_it_whole else None
 
 
 def _drops_repeats(flow: Flow, proof: GraphProof) -> bool:

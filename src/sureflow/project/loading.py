@@ -129,6 +129,11 @@ class ProjectFile:
             tuple(binder.assertion(*item) for item in verify.items()),
             opened.origin(source_names),
             addresses=opened.addresses(),
+            writers={
+                name: tuple(table.name for table in writer.tables)
+                for name in sources
+                if (writer := names.writer_of(name))
+            },
         )
         written = {str(flow.name): flow.name for flow in flows}
         bound = with_cursors(graph.flows, graph.sources, written, full=selection.full_refresh)

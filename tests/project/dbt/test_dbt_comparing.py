@@ -315,3 +315,15 @@ def test_a_time_with_an_offset_is_not_the_same_time_without_one(tmp_path):
     made.test("not_null", "m", "seen", name="filled")
     assert made.verdicts() == {"later": "unknown", "filled": "proved"}
     assert made.verdicts("--time-zone", "UTC")["later"] == "proved"
+
+
+def test_a_changed_model_that_reads_its_own_table_keeps_no_column(tmp_path):
+    sql = 'select n + %d as n, n as earlier from "db"."main"."m"'
+    for name, step in (("old", 1), ("new", 2)):
+        (tmp_path / name).mkdir()
+        made = Manifest(tmp_path / name).model("m", sql % step, "n integer, earlier integer")
+        made.model("reader", "select earlier from {m}").write()
+    for state, expected in (("old", ["different", "unknown"]), ("new", ["same", "same"])):
+        words = ["dbt", "compare", str(tmp_path / "new"), "--state", str(tmp_path / state)]
+        flows = json.loads(CliRunner().invoke(app, [*words, "--json"]).stdout)["flows"]
+        assert [flow["verdict"] for flow in flows] == expected

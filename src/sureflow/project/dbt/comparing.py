@@ -103,11 +103,16 @@ def _versions(checker: Checker, values: Json | None) -> dict[str, Version]:
             with_forms=frozenset(
                 field.name for field in entry.schema if _has_forms(field.type, manifest.dialect)
             ),
+            written_by=(name,) if entry.plan and _reads_itself(node) else (),
             location=location(node),
             is_source=node.is_input,
             place=Place(str(manifest.root / path), 1) if path else None,
         )
     return found
+
+
+def _reads_itself(node: Node) -> bool:
+    return node.materialized != "ephemeral" and names_table(node.sql or "", node)
 
 
 def _has_forms(type_: t.Type, dialect: Dialect) -> bool:
