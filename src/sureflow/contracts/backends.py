@@ -1,13 +1,15 @@
 """Proofs about an Ibis table that a transform returns, which the user's own backend runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from sureflow.errors import SureflowError
 from sureflow.frontends.elsewhere import Assumed, EngineSettings
-from sureflow.frontends.ibis import bind_ibis, schema_from_ibis, stored_tables
+from sureflow.frontends.ibis import bind_ibis, schema_from_ibis
+from sureflow.frontends.ibis.tables import is_ibis_table
+from sureflow.frontends.limits import deep_stack
 from sureflow.plan import traversal
 from sureflow.plan.fingerprint import fingerprint
 from sureflow.plan.relations import Plan
@@ -22,6 +24,8 @@ class BackendProver:
     """A prover that keeps only the verdicts which also hold for the SQL that Ibis writes."""
 
     settings: EngineSettings
+    backends: tuple[str, ...] = ()
+    """Those that may run it, and that no test compares with the plan."""
 
     def __call__(
         self, plan: Plan, tables: Mapping[str, Table], rules: Sequence[Rule], /, *, explain: bool
@@ -34,7 +38,9 @@ class BackendProver:
         if proof.hazards or fingerprint(loose) != fingerprint(plan):
             there = prove(loose, tables, rules, explain=False, errors_stop=False)
         pairs = zip(proof.verdicts, there.verdicts, strict=True)
-        verdicts = tuple(_on_a_backend(here, other, assumed) for here, other in pairs)
+        verdicts = tuple(
+            _on_a_backend(here, other, assumed, self.backends) for here, other in pairs
+        )
         return replace(proof, verdicts=verdicts, facts=there.facts, guarantees=there.guarantees)
 
 
@@ -43,24 +49,47 @@ def input_schema(table: Any) -> Schema:
 
     Ibis gives `lag` or `max` of a column that column's type, with its NOT NULL.
     """
-    schema, stored = schema_from_ibis(table), stored_tables(table)
-    is_computed = stored and stored[0].op() != table.op()
-    if not is_computed or all(field.nullable for field in schema):
+    schema = schema_from_ibis(table)
+    if not is_ibis_table(table):
         return schema
-    filled: set[str] = set()
-    with suppress(SureflowError):
-        plan = bind_ibis(table, {f"input {i}": each for i, each in enumerate(stored)})
-        known = {name: Table(columns) for name, columns in traversal.tables(plan).items()}
-        facts = BackendProver(EngineSettings())(plan, known, (), explain=False).facts
-        filled = {name for name, found in facts.items() if not found.nullable}
+    from sureflow.frontends.ibis.inputs import copied_not_null, stored_tables
+
+    with deep_stack(None):
+        filled = copied_not_null(table.op())
+    if any(not field.nullable and field.name not in filled for field in schema):
+        stored = {f"input {i}": op.to_expr() for i, op in enumerate(stored_tables(table.op()))}
+        with suppress(SureflowError):
+            plan = bind_ibis(table, stored)
+            known = {name: Table(columns) for name, columns in traversal.tables(plan).items()}
+            facts = BackendProver(EngineSettings())(plan, known, (), explain=False).facts
+            filled |= {name for name, found in facts.items() if not found.nullable}
     return Schema(tuple(f if f.name in filled else replace(f, nullable=True) for f in schema))
 
 
-def _on_a_backend(here: Verdict, there: Verdict, assumed: Assumed) -> Verdict:
+def typed_as_given(schema: Schema, table: Any) -> Schema:
+    """With each NOT NULL that Ibis has for `table`, since its `fill_null` skips such a column."""
+    if not is_ibis_table(table):
+        return schema
+    typed = {name for name, type_ in table.schema().items() if not type_.nullable}
+    return Schema(tuple(replace(f, nullable=False) if f.name in typed else f for f in schema))
+
+
+def other_backends(tables: Iterable[Any]) -> tuple[str, ...]:
+    """The names of the backends that hold these Ibis tables, but for DuckDB."""
+    from sureflow.frontends.ibis.inputs import stored_tables
+
+    stored = (op for table in tables for op in stored_tables(table.op()))
+    return tuple(sorted({op.source.name for op in stored if hasattr(op, "source")} - {"duckdb"}))
+
+
+def _on_a_backend(
+    here: Verdict, there: Verdict, assumed: Assumed, backends: Sequence[str]
+) -> Verdict:
     if not here.proved:
         return here
     if there.proved:
         stated = [Step("assumed", "the backend's time zone is UTC")] if assumed.used else []
+        stated += (Step("assumed", f"{name} computes as DuckDB does") for name in backends)
         return replace(here, steps=(*stated, *here.steps))
     if assumed.missed:
         cause = "has a time zone of its own; if that is UTC, give the transform time_zone='UTC'"

@@ -35,7 +35,7 @@ def compare(
     if by not in ("name", "position"):
         raise UsageError(f"by can't be {by!r}", next_step="give 'name' or 'position'")
     contract = StatedContract(requires, None, semantics, "error", "error")
-    refuse_namesakes([before, after], tables or {})
+    refuse_namesakes([before, after], tables or {}, contract.ibis_tables)
     schemas = {name: input_schema(table) for name, table in (tables or {}).items()}
     plans = [plan_of(query, tables or {}, schemas, dialect, semantics) for query in (before, after)]
     old, new = map(traversal.tables, plans)

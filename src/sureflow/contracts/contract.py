@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias, get_args
 from sureflow.contracts.report import Report
 from sureflow.errors import BindError, UsageError
 from sureflow.errors.diagnostic import suggest
-from sureflow.frontends.rules import RuleSpec, bind_rule
+from sureflow.frontends.rules import RuleSpec, bind_rule, ibis_tables_in
 from sureflow.graph.model import Flow, OnUnproved, Settings, whole_output
 from sureflow.graph.proving import GraphProof, Prove
 from sureflow.plan.relations import Plan, schema_of
@@ -38,9 +38,16 @@ class StatedContract:
                 message = f"{name} can't be {value!r}"
                 raise UsageError(message, next_step=suggest(str(value), get_args(choices)))
 
+    @property
+    def ibis_tables(self) -> list[Any]:
+        """The relations that its rules name."""
+        required = self.requires.values() if isinstance(self.requires, Mapping) else [self.requires]
+        rules = (rule for stated in (self.ensures, *required) for rule in _listed(stated))
+        return [table for rule in rules for table in ibis_tables_in(rule)]
+
     def flow(self, name: str, plan: Plan, schemas: Mapping[str, Schema]) -> Flow:
         def bound(rules: Any, schema: Schema) -> tuple[Rule, ...]:
-            listed = rules if isinstance(rules, list | tuple) else [] if rules is None else [rules]
+            listed = _listed(rules)
             return tuple(bind_rule(r, schema, schemas, semantics=self.semantics) for r in listed)
 
         requires = {t: bound(rules, schemas[t]) for t, rules in self._by_input(schemas).items()}
@@ -92,6 +99,10 @@ class StatedContract:
                 next_step='write requires={"table": [...]}',
             )
         return {next(iter(schemas)): requires}
+
+
+def _listed(rules: Any) -> Sequence[RuleSpec]:
+    return rules if isinstance(rules, list | tuple) else [] if rules is None else [rules]
 
 
 def _by_table(assumptions: Sequence[Assumption]) -> dict[str, tuple[Rule, ...]]:

@@ -31,7 +31,7 @@ def verify(
     `tables` gives each name a data frame, a table or schema of Ibis, or a mapping of column types.
     """
     contract = StatedContract(requires, ensures, semantics, "error", on_inferred)
-    refuse_namesakes([expr], tables or {})
+    refuse_namesakes([expr], tables or {}, contract.ibis_tables)
     schemas = {name: input_schema(table) for name, table in (tables or {}).items()}
     plan = plan_of(expr, tables or {}, schemas, dialect, semantics)
     known = {name: Table(schema) for name, schema in (schemas | traversal.tables(plan)).items()}

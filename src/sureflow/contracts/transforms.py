@@ -2,12 +2,11 @@
 
 import functools
 import inspect
-import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, overload
 
-from sureflow.contracts.backends import BackendProver, input_schema
+from sureflow.contracts.backends import BackendProver, input_schema, other_backends, typed_as_given
 from sureflow.contracts.contract import OnInferred, Requires, StatedContract
 from sureflow.contracts.lineage import Provenance, provenance, remember
 from sureflow.contracts.node import Node
@@ -15,6 +14,7 @@ from sureflow.contracts.report import Report
 from sureflow.errors import UsageError
 from sureflow.frontends.elsewhere import EngineSettings
 from sureflow.frontends.ibis import bind_ibis, ibis_table
+from sureflow.frontends.ibis.tables import is_ibis_table
 from sureflow.frontends.rules import RuleSpec
 from sureflow.graph.model import OnUnproved
 from sureflow.io.api.sources import NamedSource, StaticSource
@@ -41,7 +41,7 @@ class Transform:
         self._function, self._contract, self._check_engine = function, contract, check_engine
         self.name: str = getattr(function, "__name__", "transform")
         self._report: Report | None = None
-        self._backend_prover = BackendProver(EngineSettings(time_zone))
+        self._settings = EngineSettings(time_zone)
 
     @property
     def report(self) -> Report:
@@ -72,7 +72,7 @@ class Transform:
         derived = [name for name, value in given.items() if provenance(value)]
         # The output's name must not hide an input's.
         name = f"{self.name}_out" if self.name in given else self.name
-        prover = prove if on_data else self._backend_prover
+        prover = prove if on_data else BackendProver(self._settings, other_backends(given.values()))
         report = self._report = self._contract.prove(name, plan, known, derived, prover)
         if not report.proved and self._contract.on_unproved == "error":
             raise report._failure()
@@ -90,12 +90,23 @@ class Transform:
         self, schemas: Mapping[str, Schema], call: inspect.BoundArguments | None = None
     ) -> Plan:
         """The plan of the function's body, over tables that are named after its parameters."""
-        tables = {name: ibis_table(name, schema) for name, schema in schemas.items()}
+        from sureflow.frontends.ibis.inputs import may_be_one_table, stored_tables
+
         call = call or inspect.signature(self._function).bind_partial()
+        given = {name: value for name, value in call.arguments.items() if is_ibis_table(value)}
+        tables = {n: ibis_table(n, typed_as_given(s, given.get(n))) for n, s in schemas.items()}
         call.arguments.update(tables)
         body = self._function(*call.args, **call.kwargs)
         plan = bind_ibis(body, tables, semantics=self._contract.semantics, schemas=schemas)
-        for name in (name for name in traversal.tables(plan) if name not in schemas):
+        strangers = [name for name in traversal.tables(plan) if name not in schemas]
+        # A table from outside the function may have the name of a parameter.
+        strangers += (
+            op.name
+            for op in stored_tables(body.op())
+            if op.name in given and op != tables[op.name].op()
+            if not may_be_one_table(op, given[op.name].op())
+        )
+        for name in strangers:
             raise UsageError(
                 f"`{self.name}` reads the table `{name}`, which is not one of its arguments",
                 next_step="add a parameter for it",
@@ -145,8 +156,7 @@ def transform(
 
 
 def _is_table(value: Any) -> bool:
-    ibis = sys.modules.get("ibis")
-    return isinstance(value, NamedSource | Node) or bool(ibis and isinstance(value, ibis.Table))
+    return isinstance(value, NamedSource | Node) or is_ibis_table(value)
 
 
 def _known(value: Any, arguments: Mapping[str, Any], on_data: bool) -> Table:

@@ -58,12 +58,12 @@ def same_rows_as(table: Any) -> StatedRule:
 def _with_table(kind: str, table: Any) -> StatedRule:
     """`table` is a name, or the Ibis table."""
     if isinstance(table, str):
-        name = table
+        name = Name(table)
     else:
         from sureflow.frontends.ibis.rules import table_name
 
-        name = table_name(table)
-    return StatedRule(kind, f"{kind}({name})", table=Name(name))
+        name = Name(table_name(table), ibis_tables=(table.op(),))
+    return StatedRule(kind, f"{kind}({name.text})", table=name)
 
 
 def conserves(column: Any, *, of: Any) -> StatedRule:
@@ -115,6 +115,12 @@ def tables_named(rule: RuleSpec) -> tuple[str, ...]:
     if rule.kind in ("or_null", "approx"):
         return tables_named(rule.argument)
     return (rule.table.text,) if rule.table else ()
+
+
+def ibis_tables_in(rule: RuleSpec) -> tuple[Any, ...]:
+    if not isinstance(rule, StatedRule):
+        return ()
+    return rule.table.ibis_tables if rule.table else ibis_tables_in(rule.argument)
 
 
 def bind_rule(
@@ -258,11 +264,13 @@ def _names(columns: Any) -> tuple[Name, ...]:
 
 def _qualified(columns: Any) -> tuple[Name, tuple[Name, ...]]:
     pairs: list[tuple[str, str]] = []
+    given = []
     for column in columns if isinstance(columns, list | tuple) else [columns]:
         if not isinstance(column, str):
             from sureflow.frontends.ibis.rules import qualified_name
 
             pairs.append(qualified_name(column))
+            given.append(column.op().rel)
         elif column.endswith(")") and ".(" in column:
             table, _, listed = column[:-1].partition(".(")
             pairs += [(table, name.strip()) for name in listed.split(",")]
@@ -271,7 +279,7 @@ def _qualified(columns: Any) -> tuple[Name, tuple[Name, ...]]:
     if len({table for table, _ in pairs}) != 1 or not all(table and name for table, name in pairs):
         message = "the rule needs columns of one other table"
         raise UsageError(message, next_step='write "table.column", or give an Ibis column')
-    return Name(pairs[0][0]), tuple(Name(name) for _, name in pairs)
+    return Name(pairs[0][0], ibis_tables=tuple(given)), tuple(Name(name) for _, name in pairs)
 
 
 def _listed(names: Sequence[Name]) -> str:

@@ -16,6 +16,8 @@ from sureflow.semantics import calls
 class Name:
     text: str
     place: Place | None = field(default=None, compare=False)
+    ibis_tables: tuple[Any, ...] = field(default=(), compare=False, repr=False)
+    """The relations that the user gave in place of this name."""
 
 
 @dataclass(frozen=True, slots=True, repr=False)

@@ -1,14 +1,13 @@
 """Ibis expressions into plans, and SQL into Ibis. Ibis is imported by the first call."""
 
-import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
 import pyarrow as pa
 
-from sureflow.errors import BindError, UsageError
-from sureflow.frontends.ibis.tables import table_op
+from sureflow.errors import UsageError
+from sureflow.frontends.ibis.tables import is_ibis_table, table_op
 from sureflow.frontends.limits import deep_stack
 from sureflow.frontends.marks.plans import with_marks_spelled_out
 from sureflow.plan.arrow import arrow_schema, as_arrow, conform, frame_schema, is_frame, plan_schema
@@ -35,23 +34,16 @@ def bind_ibis(
         return with_marks_spelled_out(Relations(root, names, semantics, schemas).plan())
 
 
-def stored_tables(value: Any) -> list[Any]:
-    """The tables of backends, in memory or unbound that an Ibis table reads. Else none."""
-    ibis = sys.modules.get("ibis")
-    if not (ibis and isinstance(value, ibis.Table)):
-        return []
-    return [op.to_expr() for op in value.op().find(ibis.expr.operations.PhysicalTable)]
+def refuse_namesakes(
+    queries: Iterable[Any], named: Mapping[str, Any], ruled: Sequence[Any]
+) -> None:
+    """Refuse two Ibis tables of one name, among those of the queries, `tables` and the rules."""
+    roots = [query.op() for query in queries if is_ibis_table(query)]
+    if roots or ruled:
+        from sureflow.frontends.ibis import inputs
 
-
-def refuse_namesakes(queries: Iterable[Any], named: Mapping[str, Any]) -> None:
-    """A plan knows a table by its bare name, and would take `dev.t` for `prod.t`."""
-    given = {t.op(): name for name, t in named.items() if stored_tables(t)}
-    read = (table.op() for query in queries for table in stored_tables(query))
-    seen: dict[str, Any] = {}
-    for op, name in ({op: op.name for op in read} | given).items():
-        if hasattr(op, "namespace") and seen.setdefault(name, op) != op:
-            message = f"two different tables are both named `{name}`"
-            raise BindError(message, code="SF104", next_step="give each its own name in `tables`")
+        given = {name: table.op() for name, table in named.items() if is_ibis_table(table)}
+        inputs.refuse_namesakes(roots, given, ruled)
 
 
 def ibis_table(name: str, schema: Schema) -> Any:

@@ -13,6 +13,7 @@ from sureflow.errors import BindError
 from sureflow.frontends.builders import Builder, as_of, compare_sets, one_row, project, union_all
 from sureflow.frontends.filters import filtered
 from sureflow.frontends.ibis.embedded import embedded
+from sureflow.frontends.ibis.inputs import copied_not_null
 from sureflow.frontends.ibis.types import plan_schema, plan_type, unsupported
 from sureflow.frontends.ibis.values import Values
 from sureflow.frontends.sql import bind_query
@@ -72,9 +73,12 @@ class Relations:
                 message = f"two different tables are both named `{name}`"
                 raise BindError(message, code="SF104", next_step="give each its own name")
             known = self._known.get(name)
-            nullable = {field.name for field in known or () if field.nullable}
+            if known is not None and op in self._inputs:
+                filled = frozenset(field.name for field in known if not field.nullable)
+            else:
+                filled = copied_not_null(op)
             fields = t.with_marks(plan_schema(op.schema), known)
-            loosened = (replace(f, nullable=True) if f.name in nullable else f for f in fields)
+            loosened = (f if f.name in filled else replace(f, nullable=True) for f in fields)
             return r.scan(name, t.Schema(tuple(loosened)))
         if op not in self._shared:
             plan, outer = self._closed_over(lambda: self._relation(op))
@@ -166,7 +170,8 @@ class Relations:
                 connect = logic.all_of if op.how == "any" else logic.any_of
                 tests = [logic.is_not_null(value) for value in tested]
                 source, order = _unsorted(source)
-                return _sorted(r.Filter(source, connect(tests)) if tests else source, order)
+                keeps_all = op.how == "any" and not tests
+                return _sorted(source if keeps_all else r.Filter(source, connect(tests)), order)
             case ops.FillNull():
                 fills = op.replacements
                 if not isinstance(fills, Mapping):

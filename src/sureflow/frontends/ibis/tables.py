@@ -1,8 +1,14 @@
 """The check that a user's value is an Ibis table."""
 
+import sys
 from typing import Any
 
 from sureflow.errors import UsageError
+
+
+def is_ibis_table(value: Any) -> bool:
+    ibis = sys.modules.get("ibis")
+    return bool(ibis and isinstance(value, ibis.Table))
 
 
 def table_op(table: Any) -> Any:

@@ -130,6 +130,8 @@ class Values:
                     tests = [build.call("eq", bind(op.base), test) for test in tests]
                 branches = list(zip(tests, map(bind, op.results), strict=True))
                 return build.case(branches, bind(op.default))
+            case ops.Clip() if op.dtype.is_integer() and not all(map(_whole, op.args[1:])):
+                raise unsupported(op, " with a bound that its column's type would round")
             case ops.Clip():
                 value = bind(op.arg)
                 for name, bound in (("least", op.upper), ("greatest", op.lower)):
@@ -299,6 +301,12 @@ class Values:
 
 def _natural(op: Any) -> bool:
     return isinstance(op, ops.Literal) and op.value is not None and op.value >= 0
+
+
+def _whole(op: Any) -> bool:
+    if op is None or not (op.dtype.is_floating() or op.dtype.is_decimal()):
+        return True
+    return isinstance(op, ops.Literal) and not float(op.value or 0) % 1 > 0
 
 
 def _literal(op: Any) -> Expr:
