@@ -47,7 +47,7 @@ def test_an_ignored_hazard_is_quiet_and_still_fails(folder):
 
 
 @pytest.mark.parametrize("mode", ["replace", "incremental", "append", "upsert"])
-def test_check_says_when_a_rule_is_proved_of_each_batch(folder, mode):
+def test_the_output_says_when_a_rule_is_proved_of_each_batch(folder, mode):
     flow = f"{{from: t.csv, where: n > 0, ensures: [n > 0], key: [n], mode: {mode}, to: w.t}}"
     folder.project(f"flows: {{t: {flow}}}")
     batched = mode in ("append", "upsert")
@@ -55,6 +55,7 @@ def test_check_says_when_a_rule_is_proved_of_each_batch(folder, mode):
     for form in ("text", "html"):
         shown = folder.sureflow("check", "--format", form, as_json=False).out
         assert ("of each batch, not of the whole table" in shown) == batched
+    assert ("of each batch" in (folder.run().rule("n > 0").get("detail") or "")) == batched
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from sureflow.graph.model import Assertion, Flow
 from sureflow.graph.proving import Claim
 from sureflow.plan.display import show_records
 from sureflow.plan.rules import Condition, References, Rule, Unique, other_table, own_columns
+from sureflow.report.check import OF_EACH_BATCH
 from sureflow.run.env import RunEnv
 from sureflow.run.outcome import Outcome
 from sureflow.run.planning import RunPlan
@@ -46,11 +47,18 @@ def _unchecked(claim: Claim) -> RuleResult:
     table = claim.table if claim.table != claim.subject else None
     if claim.handling == "proved":
         held = RuleResult(claim.subject, claim.kind, claim.rule.label, "holds", "proved", table)
-        return replace(held, detail=limit_of(claim.rule))
+        return _with_scope(replace(held, detail=limit_of(claim.rule)), claim)
     result = RuleResult(claim.subject, claim.kind, claim.rule.label, "not_run", "data", table)
     if claim.handling == "check":
         return result
     return replace(result, evidence="assumed", detail="it is not proved, and was let through")
+
+
+def _with_scope(result: RuleResult, claim: Claim) -> RuleResult:
+    """A key is also checked against the rows that the table has."""
+    if result.status != "holds" or not claim.of_batch or claim.kind == "key":
+        return result
+    return replace(result, detail="; ".join(filter(None, [OF_EACH_BATCH, result.detail])))
 
 
 def check_unproved(
@@ -89,7 +97,7 @@ def check_unproved(
                 outcome.fail(broken_rule(result, claim.rule, kind))
             elif audited:
                 result = replace(result, evidence="proved", audited=True)
-            results[index] = result
+            results[index] = _with_scope(result, claim)
     return list(results.values())
 
 
