@@ -574,3 +574,52 @@ def test_a_backfill_returns_the_warnings_of_its_runs(folder):
     folder.csv("a", "d / 1 / 2")
     (warning,) = load_project(folder.path).backfill("d", 1, 2)["warnings"]
     assert warning["code"] == "SF616"
+
+
+def test_a_backfill_notices_another_value_of_a_variable(folder, monkeypatch):
+    flow = "{sql: 'SELECT $d AS d, $v AS v', to: w.t, replace_where: d = $d}"
+    folder.project(f"params: {{d: '${{D}}', v: '${{V}}'}}\nflows: {{t: {flow}}}")
+    ran = []
+    for unused, value in ("1a", "2a", "2b"):
+        monkeypatch.setenv("D", f"2026-01-0{unused}")
+        monkeypatch.setenv("V", value)
+        ran.append(len(folder.sureflow("backfill d 2026-02-01 2026-02-01").json["runs"]))
+    assert (ran, folder.rows("t", "v")) == ([1, 0, 1], [("b",)])
+
+
+def test_a_backfill_skips_no_values_whose_rows_are_gone(folder):
+    text = "params: {d: 1}\nflows: {t: {from: $d.csv, to: w.t, replace_where: d = $d}}"
+    folder.project(text).csv("1", "d / 1").csv("2", "d / 2").sureflow("backfill d 1 3", expect=5)
+    folder.csv("3", "d / 3")
+    for statement in ("DELETE FROM t WHERE d = 2", "DROP TABLE t"):
+        folder.sql(statement)
+        assert "SF805" in folder.sureflow("backfill d 1 3", expect=8).out
+    folder.sureflow("backfill d 1 3", "--restart")
+    assert folder.sureflow("backfill d 1 3").json["skipped"] == ["1", "2", "3"]
+
+
+def test_a_backfill_warns_of_a_part_that_keeps_only_its_last_run(folder):
+    folder.project("params: {d: 1}\nflows: {t: {from: $d.csv, to: w.t, replace_where: d > 0}}")
+    done = folder.csv("1", "d / 1").csv("2", "d / 2").sureflow("backfill d 1 2")
+    assert [each["code"] for each in done.json["warnings"]] == ["SF622"]
+
+
+def test_a_lookups_column_does_not_stand_in_for_an_absent_field(folder):
+    flow = FLOW % "mode: upsert, join: {c: {from: c.csv, on: c.id = k}}"
+    folder.project(flow.replace("a.csv", "a.jsonl"), c="id,note / 1,c")
+    folder.write("a.jsonl", '{"k": 1, "note": "a"}').run()
+    assert "SF623" in folder.write("a.jsonl", '{"k": 1}').run().err
+
+
+def test_a_declared_field_that_no_record_has_is_written_as_null(folder):
+    source = "sources: {a: {from: a.jsonl, columns: {k: int64, coupon: text}}}"
+    folder.project(f"{source}\n{FLOW % 'mode: upsert'}".replace("a.csv", "a"))
+    for line in ('{"k": 1, "coupon": "a"}', '{"k": 1}'):
+        folder.write("a.jsonl", line).run(*STRICT)
+    assert folder.rows("t") == [(1, None)]
+
+
+def test_a_time_with_no_zone_in_a_column_with_one_is_a_warning(folder):
+    folder.project(FLOW % "mode: upsert", a="k,at,opens / 1,2026-01-01T10:00+02:00,never").run()
+    done = folder.csv("a", "k,at,opens / 1,2026-01-01T10:00,09:30").run()
+    assert {"SF516", "SF518"} <= {each["code"] for each in done.json["warnings"]}

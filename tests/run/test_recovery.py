@@ -17,7 +17,7 @@ from sureflow.plan.types import INT64, Field, Schema
 from sureflow.run import retry, runner
 from sureflow.run.executors.local import LocalExecutor
 from sureflow.run.state.flow_state import FlowState
-from tests.support.stores import copying
+from tests.support.stores import copying, project
 
 ROWS = "id,v / " + " / ".join(f"{n},{n * 10}" for n in range(6))
 ALL = [(n, n * 10) for n in range(6)]
@@ -312,3 +312,95 @@ def test_an_append_of_a_table_that_returns_to_earlier_rows_is_a_warning(folder):
         folder.sql(f"CREATE OR REPLACE TABLE a AS SELECT {value} AS n")
         said.append(warned(folder.run()))
     assert said == [[], [], [], ["SF616"]]
+
+
+ALL_ROWS = "verify: {all: {table: t, rules: [same_rows_as(a)]}}"
+
+
+def test_a_run_that_failed_on_a_check_of_its_source_stays_failed(folder):
+    flows = "flows: {t: {from: a, to: w.t, mode: append}}"
+    folder.project(f"sources: {{a: {{from: a.csv, cursor: id}}}}\n{flows}\n{ALL_ROWS}", a="id / 5")
+    folder.run("--audit")
+    assert [warned(folder.sureflow("verify")) for _ in range(2)] == [[], []]
+    folder.csv("a", "id / 1 / 5").run("--audit", expect=7)
+    for command in ("resume", "verify"):
+        assert warned(folder.sureflow(command, expect=7)) == ["SF614", "SF613", "SF706"]
+    assert load_project(folder.path).runs()[-1]["status"] == "failed"
+
+
+def test_checks_that_a_killed_run_never_made_are_a_warning(folder, monkeypatch):
+    flows = "flows: {t: {from: a, to: w.t, mode: upsert, key: [id]}}"
+    folder.project(f"sources: {{a: a.csv}}\n{flows}\n{ALL_ROWS}", a="id / 1")
+    failing(monkeypatch, FlowState, "mark_committed", MemoryError)
+    with pytest.raises(MemoryError):
+        load_project(folder.path).run(audit=True)
+    assert warned(folder.sureflow("resume")) == ["SF707", "SF707"]
+
+
+def test_a_replay_may_have_cured_an_assertion(folder):
+    lookup = "join: {c: {from: c.csv, on: c.id = k, required: true}}, on_error: dead_letter"
+    text = f"sources: {{a: a.csv}}\nflows: {{t: {{from: a, to: w.t, {lookup}}}}}\n{ALL_ROWS}"
+    folder.project(text, a="k / 1 / 2", c="id / 1").run(expect=7)
+    assert warned(folder.csv("c", "id / 1 / 2").sureflow("retry", "--dead-letters")) == ["SF707"]
+
+
+@pytest.mark.parametrize(
+    ("text", "code"),
+    [
+        ("sources: {a: {from: a.csv, requires: [id > 1]}}", 9),
+        (
+            "flows: {v: {from: a.csv, ensures: [id > 1], on_unproved: check},"
+            " t: {from: a.csv, to: w.t}}",
+            7,
+        ),
+    ],
+)
+def test_a_broken_rule_that_holds_back_no_table_is_not_forgotten(folder, text, code):
+    folder.project(text, a="id / 1").run(expect=code)
+    folder.sureflow("resume", expect=code)
+    assert warned(folder.sureflow("verify", expect=6)) == ["SF604"]
+
+
+def test_a_retry_with_another_snapshot_of_a_lookup_says_so(postgres, tmp_path):
+    postgres.run("CREATE TABLE c (id int PRIMARY KEY); INSERT INTO c VALUES (1)")
+    lookup = "join: {c: {from: d.c, on: c.id = k, required: true}}"
+    text = f"flows: {{t: {{from: a.csv, to: w.t, partition_rows: 1, {lookup}}}}}\n"
+    text += "verify: {all: {table: t, rules: [same_rows_as(d.c)]}}"
+    folder = project(tmp_path, text, d=postgres.url, w="duckdb:w.duckdb")
+    folder.csv("a", "k / 1 / 2").run(expect=6)
+    postgres.run("INSERT INTO c VALUES (2), (3)")
+    assert warned(folder.sureflow("retry")) == ["SF575", "SF707"]
+
+
+def test_an_append_of_the_same_file_with_another_lookup_is_a_warning(folder):
+    lookup = "join: {c: {from: c.csv, on: c.id = k}}"
+    folder.project(f"flows: {{t: {{from: a.csv, to: w.t, mode: append, {lookup}}}}}", a="k / 1")
+    said = [warned(folder.csv("c", lines).run()) for lines in ("id / 1", "id / 1", "id / 1 / 2")]
+    assert said == [[], [], ["SF616"]]
+    assert warned(folder.csv("a", "k / 1 / 2").run()) == []
+
+
+def test_an_append_of_a_table_that_another_flow_adds_to_is_a_warning(folder):
+    text = """
+    flows:
+      raw: {from: a.csv, to: w.raw, mode: append}
+      t: {from: raw, to: w.t, mode: append}
+    """
+    assert [warned(folder.project(text, a=f"k / {k}").run()) for k in (1, 2)] == [[], ["SF616"]]
+
+
+def test_an_append_of_rows_that_a_grown_table_gave_before_is_a_warning(folder):
+    folder.project("params: {d: 1}\nflows: {t: {from: w.a, where: d = $d, to: w.t, mode: append}}")
+    folder.sql("CREATE TABLE a AS SELECT 1 AS d")
+    folder.run()
+    folder.sql("INSERT INTO a VALUES (2)")
+    assert [warned(folder.run(f"--param=d={d}")) for d in (2, 1)] == [[], ["SF616"]]
+
+
+def test_an_expectation_that_a_late_replay_cannot_check_is_a_warning(folder):
+    lookup = "join: {c: {from: c.csv, on: c.id = k, required: true}}, on_error: dead_letter"
+    flow = f"from: a.csv, to: w.t, mode: upsert, key: [k], expect: {{n: count(*) == 1}}, {lookup}"
+    folder.project(f"flows: {{t: {{{flow}}}}}", a="k / 1 / 2 / 3", c="id / 1 / 2")
+    first = folder.run(expect=7).json["run"]["id"]
+    folder.csv("a", "k / 4").csv("c", "id / 3 / 4").run()
+    assert warned(folder.sureflow("retry", "--dead-letters", "--run", first)) == ["SF707"]

@@ -1,14 +1,17 @@
 """A cursor or a list of files is checked against its tables and its source, night after night."""
 
+import gzip
 import json
 import os
 import shutil
+import zipfile
 from datetime import datetime
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from sureflow.io.files.input_files import Part
 from sureflow.run import runner
 from tests.support.stores import project
 
@@ -472,3 +475,33 @@ def test_a_source_that_the_same_run_writes_is_a_warning(folder):
     folder.project(text, a="k / 1")
     said = [codes(folder.run(*chosen)) for chosen in (["--select=raw"], ["--select=t"], [])]
     assert said == [[], [], ["SF624"]]
+
+
+def test_a_file_is_the_same_however_it_is_packed(folder):
+    folder.project((BY_FILES % APPEND).replace("*.csv", "*"))
+    deliver(folder, a="1,1").run()
+    content = (folder.path / "in/a.csv").read_bytes()
+    (folder.path / "in/b.csv.gz").write_bytes(gzip.compress(content))
+    with zipfile.ZipFile(folder.path / "in/c.zip", "w") as archive:
+        archive.writestr("old.csv", content)
+        archive.writestr("new.csv", "k,at\n2,2\n")
+        archive.writestr("twin.csv", "k,at\n2,2\n")
+    folder.run()
+    assert folder.rows("t") == [(1, 1), (2, 2), (2, 2)]
+
+
+def test_an_append_of_a_file_that_was_packed_again_is_a_repeat(folder):
+    folder.project("flows: {t: {from: a.csv.gz, to: w.t, mode: append}}")
+    for time in (1, 2):
+        (folder.path / "a.csv.gz").write_bytes(gzip.compress(b"k\n1\n", mtime=time))
+        folder.run()
+    assert folder.rows("t") == [(1,)]
+
+
+def test_a_file_that_is_listed_by_its_packed_bytes_stays_loaded(folder, monkeypatch):
+    folder.project((BY_FILES % APPEND).replace("in/*.csv", "*.gz"))
+    (folder.path / "a.csv.gz").write_bytes(gzip.compress(b"k\n1\n"))
+    with monkeypatch.context() as patch:
+        patch.setattr(Part, "is_packed", False)
+        folder.run()
+    assert (codes(folder.run()), folder.rows("t")) == ([], [(1,)])

@@ -19,7 +19,7 @@ from sureflow.plan.rules import own_columns
 from sureflow.plan.types import JSON, STRING, Field, List, Null, Schema, Struct, Type
 from sureflow.semantics.calls import call, cast, literal
 
-_OF_MANY_SPELLINGS = t.Float | t.Decimal | t.Boolean | t.Date | t.Timestamp | t.Binary
+_OF_MANY_SPELLINGS = t.Float | t.Decimal | t.Boolean | t.Date | t.Time | t.Timestamp | t.Binary
 
 
 @dataclass(frozen=True)
@@ -210,7 +210,7 @@ def conversion_hazards(
                 for diagnostic in (hazard.diagnostic for hazard in hazards)
                 if diagnostic.message not in known and not flow.settings.hazards_ignored
             ]
-            found += _reformatted_as_text(flow, mapping)
+            found += _reformatted_as_text(flow, mapping) + _taken_for_utc(flow, mapping)
     return found
 
 
@@ -244,6 +244,24 @@ def _reformatted_as_text(flow: Flow, mapping: TargetMapping) -> list[Diagnostic]
         )
         for mine, stored in zip(mapping.output.schema, mapping.table.schema, strict=True)
         if stored.type == STRING and isinstance(mine.type, _OF_MANY_SPELLINGS)
+    ]
+
+
+def _taken_for_utc(flow: Flow, mapping: TargetMapping) -> list[Diagnostic]:
+    """An export that no longer writes its offsets most likely has local times."""
+    return [
+        Diagnostic(
+            "SF518",
+            f"`{mapping.table.name}.{stored.name}` is {stored.type},"
+            f" and flow `{flow.name}` gives times with no zone",
+            flow.place,
+            "they are taken to be in UTC",
+            "if they are, cast them to timestamptz; else deliver them with an offset",
+            severity="warning",
+        )
+        for mine, stored in zip(mapping.output.schema, mapping.table.schema, strict=True)
+        if isinstance(mine.type, t.Timestamp) and isinstance(stored.type, t.Timestamp)
+        if stored.type.zoned and not mine.type.zoned
     ]
 
 

@@ -376,6 +376,8 @@ class CommitRecord:
     """By table, the key that was found to be unique in all of it."""
     copied_columns: Sequence[str] = ()
     """The columns of its sources that an upsert has written, in this load or an earlier one."""
+    records_digest: str = ""
+    """For an append, a digest of its records: of their files, or else of the rows written."""
 
     @property
     def rebuilt(self) -> bool:
@@ -411,6 +413,8 @@ class CommitRecord:
             stored["copied_columns"] = [*self.copied_columns]
         if self.by_content:
             stored["by_content"] = self.by_content
+        if self.records_digest:
+            stored["records_digest"] = self.records_digest
         if self.replaced_where:
             stored["replaced_where"] = self.replaced_where
         return stored
@@ -435,6 +439,7 @@ class CommitRecord:
             by_content=stored.get("by_content", ""),
             unique_keys=stored.get("unique_keys", {}),
             copied_columns=stored.get("copied_columns", ()),
+            records_digest=stored.get("records_digest", ""),
         )
 
 

@@ -7,6 +7,7 @@ a boolean, `007` is not a number, and `1.10` keeps its zero.
 import codecs
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
@@ -44,6 +45,8 @@ class Text(str):
     origin: UserText
     plain: bool
     """Whether it is written without quotes."""
+    has_variable = False
+    """Whether an environment variable gave some of it."""
     unset: ProjectError | None = None
     """Set if it needs an environment variable that is missing, in a file with `environments`."""
 
@@ -72,6 +75,21 @@ def invalid(message: str, at: object, next_step: str, code: str = "SF303") -> Pr
     if isinstance(at, Text) and "\u00a0" in at:
         next_step = f"replace the no-break space there, which YAML takes for text; or {next_step}"
     return ProjectError(message, code=code, place=place, next_step=next_step)
+
+
+def texts_in(value: Any, key: str = "") -> Iterator[tuple[str, Text]]:
+    """Yield each scalar of a document or of its spec, with the key that it stands under."""
+    if isinstance(value, Text):
+        yield key, value
+    elif isinstance(value, dict):
+        yield from texts_in([*value], key)
+        for own, item in value.items():
+            yield from texts_in(item, own or key)
+    elif isinstance(value, list):
+        for item in value:
+            yield from texts_in(item, key)
+    elif hasattr(value, "model_fields_set"):
+        yield from texts_in({name: getattr(value, name) for name in type(value).model_fields})
 
 
 def read_text(path: Path, at: Text | None = None) -> str:
@@ -213,7 +231,11 @@ class _Converter:
                 raise
             written.unset = error
             return written
-        return written if expanded == content else written.replaced(expanded)
+        if expanded == content:
+            return written
+        text = written.replaced(expanded)
+        text.has_variable = True
+        return text
 
     def _fail(self, node: Node, message: str, next_step: str, code: str) -> NoReturn:
         place = Place(self._file, node.start_mark.line + 1, node.start_mark.column + 1)

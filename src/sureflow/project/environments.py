@@ -6,7 +6,7 @@ from typing import Any
 
 from sureflow.errors import UsageError
 from sureflow.errors.diagnostic import suggest
-from sureflow.project.document import Text, invalid
+from sureflow.project.document import Text, invalid, texts_in
 from sureflow.project.names import Names
 from sureflow.project.spec import ProjectSpec
 
@@ -48,18 +48,7 @@ def in_environment(spec: ProjectSpec, name: str | None) -> ProjectSpec:
     for environment in (found for key, found in spec.environments.items() if key == name):
         changes["connections"] = spec.connections | environment.connections
         changes["params"] = spec.params | environment.params
-    _require_variables(chosen := spec.model_copy(update=changes))
+    chosen = spec.model_copy(update=changes)
+    for unset in filter(None, (text.unset for _, text in texts_in(chosen))):
+        raise unset
     return chosen
-
-
-def _require_variables(value: Any) -> None:
-    if isinstance(value, Text):
-        if value.unset:
-            raise value.unset
-    elif isinstance(value, dict):
-        _require_variables([*value, *value.values()])
-    elif isinstance(value, list):
-        for item in value:
-            _require_variables(item)
-    elif hasattr(value, "model_fields_set"):
-        _require_variables([getattr(value, name) for name in type(value).model_fields])

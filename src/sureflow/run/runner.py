@@ -96,7 +96,7 @@ def execute(
 
 def _run(env: RunEnv, plan: RunPlan, outcomes: list[Outcome]) -> None:
     strategies = choose_strategies(plan)
-    if env.state.validated.get() and plan.all_published():
+    if _has_passed_checks(env.state) and plan.all_published():
         outcomes += verify(env, plan, strategies, (), sources_at_hand=False)
         return
     if env.state.changed_for_replay.get():
@@ -108,7 +108,11 @@ def _run(env: RunEnv, plan: RunPlan, outcomes: list[Outcome]) -> None:
     outcomes.append(validation := validate(env, plan, will_build=True))
     if validation.ok:
         env.state.validated.set(True)
+        if views := _unread_views(env.graph):
+            env.state.has_unchecked_views.set(True)
         outcomes += load_flows(env, plan, strategies)
+        if views and views <= {outcome.flow for outcome in outcomes if outcome.ok}:
+            env.state.has_unchecked_views.set(False)
         outcomes += verify(env, plan, strategies, tuple(outcomes), sources_at_hand=True)
 
 
@@ -123,10 +127,10 @@ def _replay(env: RunEnv, plan: RunPlan, outcomes: list[Outcome]) -> None:
 
 def _verify(env: RunEnv, plan: RunPlan, outcomes: list[Outcome]) -> None:
     outcomes += verify(env, plan, choose_strategies(plan), tuple(outcomes), sources_at_hand=False)
-    if not plan.all_published():
+    if not (plan.all_published() and _has_passed_checks(env.state)):
+        undone = "passed all its checks" if plan.all_published() else "published every flow"
         advice = "finish it with `sureflow resume`, or start a new run"
-        message = f"run {env.state.id} has not published every flow"
-        raise BuildError(message, code="SF604", next_step=advice)
+        raise BuildError(f"run {env.state.id} has not {undone}", code="SF604", next_step=advice)
 
 
 def _status(env: RunEnv, plan: RunPlan, outcomes: list[Outcome]) -> None:
@@ -141,6 +145,16 @@ _COMMANDS: dict[Command, Callable[[RunEnv, RunPlan, list[Outcome]], None]] = {
     "verify": _verify,
     "status": _status,
 }
+
+
+def _unread_views(graph: Graph) -> set[str]:
+    """A published table shows that the views under it have passed. Nothing shows that of these."""
+    read = graph.lineage(name for flow in graph.flows if flow.connection for name in flow.inputs)
+    return {f.name for f in graph.flows if not (f.connection or f.outputs[0].name in read)}
+
+
+def _has_passed_checks(state: RunState) -> bool:
+    return bool(state.validated.get() and not state.has_unchecked_views.get())
 
 
 def _begin(command: Command, graph: Graph, state: RunState) -> tuple[str, str]:

@@ -4,7 +4,7 @@ from decimal import Decimal as D
 
 import pytest
 
-from sureflow.errors import StoreError
+from sureflow.errors import SchemaError, StoreError
 from sureflow.io.files import limits
 from sureflow.plan import types as t
 from tests.support.files import read_content
@@ -158,3 +158,14 @@ def test_a_record_spread_over_lines():
 def test_a_string_of_spaces_among_dates_is_not_made_null():
     found = read_content('{"a": "2024-01-01"}\n{"a": " "}\n', "f.jsonl")
     assert found.column("a") == ["2024-01-01", " "]
+
+
+def test_a_declared_field_that_no_record_has_is_null():
+    columns = {"a": t.INT64, "coupon": t.STRING, "day": t.DATE, "tags": t.List(t.STRING)}
+    sparse = read_content('{"a":1}', "f.jsonl", columns)
+    assert (sparse.rows, sparse.warnings) == ([(1, None, None, None)], [])
+    assert "no record has the declared field `coupon`, so it is NULL" in sparse.notes
+    (warning,) = read_content('{"cupon":"x"}', "f.jsonl", {"coupon": t.STRING}).warnings
+    assert (warning.code, "`cupon`" in warning.cause) == ("SF556", True)
+    with pytest.raises(SchemaError, match="has no column `b`"):
+        read_content('{"a":1}', "f.jsonl", {"b": t.Field("b", t.INT64, nullable=False)})

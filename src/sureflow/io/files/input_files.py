@@ -42,6 +42,10 @@ class Part:
     def ending(self) -> str:
         return ending_of(self.member or self.path.name)
 
+    @property
+    def is_packed(self) -> bool:
+        return self.path.suffix.lower().removeprefix(".") in PACKINGS
+
     def place(self, line: int | None = None) -> Place:
         return Place(self.label, line)
 

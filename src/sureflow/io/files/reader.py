@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from sureflow.errors import StoreError
 from sureflow.io.files.input_files import (
+    CHUNK_BYTES,
     ENDINGS,
     JSON_ENDINGS,
     PACKINGS,
@@ -82,6 +83,7 @@ class _Files:
     def __init__(self, pattern: str, folder: Path) -> None:
         self._paths = find_files(pattern, folder)
         self.stamps = [_stamp(path) for path in self._paths]
+        self._stamps = dict(zip(self._paths, self.stamps, strict=True))
         self.parts = find_parts(self._paths, folder)
         self.contents: dict[Path, bytes] = {}
         """The digest of each file, once `digest` has read them."""
@@ -95,19 +97,26 @@ class _Files:
             digest.update(os.fsencode(labels[path]) + b"\0" + content)
         return digest.hexdigest()[:32]
 
+    def unpacked_digest(self, part: Part) -> bytes:
+        digest = hashlib.sha256()
+        with self.unchanged(part.path), part.open() as file:
+            while chunk := file.read(CHUNK_BYTES):
+                digest.update(chunk)
+        return digest.digest()
+
     @contextmanager
-    def unchanged(self) -> Iterator[None]:
+    def unchanged(self, only: Path | None = None) -> Iterator[None]:
         """A change is the cause of whatever else went wrong, so it takes that error's place."""
         try:
             yield
         except Exception:
-            self._check()
+            self._check(only)
             raise
-        self._check()
+        self._check(only)
 
-    def _check(self) -> None:
-        for path, stamp in zip(self._paths, self.stamps, strict=True):
-            if _stamp(path) != stamp:
+    def _check(self, only: Path | None) -> None:
+        for path in [only] if only else self._paths:
+            if _stamp(path) != self._stamps[path]:
                 raise StoreError(
                     f"{path} changed while it was being read",
                     code="SF505",
@@ -167,8 +176,8 @@ class TextReader(Reader):
             survey = self._survey(files, digest)
         with files.unchanged(), file_errors(f"keep a copy of `{self._name}` in {work}"):
             records = (self._surveyed.pop(digest, None) or self._table(files.parts)).records(survey)
-            table = Table(survey.schema)
-            pinned = FilesSnapshot(self._name, table, records, work, files.parts, files.contents)
+            table, digests = Table(survey.schema), (files.contents, files.unpacked_digest)
+            pinned = FilesSnapshot(self._name, table, records, work, files.parts, *digests)
         pinned.version, pinned.notes, pinned.warnings = digest, survey.notes, survey.warnings
         return pinned
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from sureflow.engines.protocol import BATCH_ROWS
 from sureflow.errors import StoreError
+from sureflow.errors.diagnostic import nearest
 from sureflow.io.files import limits, numbers
 from sureflow.io.files.batches import first_mark, sort_records, spell_mark
 from sureflow.io.files.cells import Block, Findings, Input, Mask
@@ -101,7 +102,27 @@ class TextTable:
             message = f"`{self._name}` has no record to take its columns from"
             advice = "write each record as an object, or declare the source's `columns`"
             raise StoreError(message, code="SF542", cause=fault, next_step=advice)
-        return columns or {name: new(stated[name_key(name)]) for name in self._own}
+        if not columns:
+            return {name: new(stated[name_key(name)]) for name in self._own}
+        absent = self._absent_fields([*columns], found) if self._is_json else []
+        return columns | {name: new(stated[name_key(name)]) for name in absent}
+
+    def _absent_fields(self, names: Sequence[str], found: Findings) -> list[str]:
+        """The declared fields that no record has. Only an undeclared one can be the same field."""
+        present, stated = set(map(name_key, names)), set(map(name_key, self._declared.names))
+        nullable = (name for name in self._own if self._declared[name].nullable)
+        absent = [name for name in nullable if name_key(name) not in present]
+        others = [name for name in names if name_key(name) not in stated]
+        for name in absent:
+            message = f"no record has the declared field `{name}`, so it is NULL"
+            if others:
+                close = nearest(name, others)
+                cause = f"it may be misspelled or renamed{f', as `{close}`' if close else ''}"
+                advice = "correct its name, or end this warning by declaring all other fields"
+                found.warn("SF556", self._parts[0].place(), message, cause, advice)
+            else:
+                found.notes.append(message)
+        return absent
 
     def records(self, survey: Survey) -> Iterator[pa.RecordBatch | BadRecord]:
         own = t.Schema(survey.schema.fields[: len(survey.spellings)])

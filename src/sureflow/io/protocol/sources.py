@@ -50,6 +50,8 @@ class SourceFile:
     split: Split
     """Its records."""
     content_digest: Callable[[], str]
+    packed_digest: str | None = None
+    """For a compressed file, a digest of its bytes, by which an earlier load may have listed it."""
 
 
 @dataclass(frozen=True, slots=True)

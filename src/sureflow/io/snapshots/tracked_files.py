@@ -43,7 +43,8 @@ class FolderListing:
         first = {content: order for order, (_, content) in reversed([*enumerate(self.loaded)])}
         by_content: dict[str, Delivery] = {}
         for file in (file for file in whole.files() or () if _has_records(whole, file)):
-            content, known = file.content_digest(), named.get(file.name)
+            packed, known = file.packed_digest, named.get(file.name)
+            content = packed if packed and packed in first else file.content_digest()
             self.present.add(content)
             if known is not None and self.loaded[known][1] == content:
                 delivery = Delivery(file, content, Role.OLD, known)

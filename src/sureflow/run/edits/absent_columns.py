@@ -11,8 +11,12 @@ from sureflow.io.protocol import Staging, TargetTable
 from sureflow.io.rows.spool import Spool
 from sureflow.io.stores.sql.text import quoted, quoted_list, same_key
 from sureflow.plan.display import show_records
+from sureflow.plan.traversal import inline, tables
 from sureflow.run.target import FlowTarget
 from sureflow.verification.tables import near_keys
+
+_LOOKED_UP = "LOOKUP "
+"""Marks a lookup's column, which must not stand in for the records' own of the same name."""
 
 
 def copied_columns(target: FlowTarget) -> list[str]:
@@ -22,11 +26,12 @@ def copied_columns(target: FlowTarget) -> list[str]:
     if not target.readable or not (settings.mode == "upsert" or is_rebuilt):
         return []
     written = {name.casefold() for m in target.mappings for name in m.table.schema.names}
-    return sorted((written & _in_sources(target)) | _absent(target))
+    copied = {each for each in _in_sources(target) if each.removeprefix(_LOOKED_UP) in written}
+    return sorted(copied | _absent(target))
 
 
 def stale_values(target: FlowTarget, staging: Staging) -> Iterator[Diagnostic]:
-    if not (absent := _absent(target)):
+    if not (absent := {each.removeprefix(_LOOKED_UP) for each in _absent(target)}):
         return
     for index, table in enumerate(mapping.table for mapping in target.mappings):
         existing, key = target.store.existing(table.name), target.entity_key(index)
@@ -40,19 +45,19 @@ def stale_values(target: FlowTarget, staging: Staging) -> Iterator[Diagnostic]:
             continue
         new = staging.rows(table)
         near = near_keys(stored, key, new).batches(schema.names)
-        tables = {"old": Spool(schema, target.env.state.scratch, near), "new": new}
+        sides = {"old": Spool(schema, target.env.state.scratch, near), "new": new}
         has_value = " OR ".join(f"old.{quoted(name)} IS NOT NULL" for name in names)
         sql = f"""SELECT DISTINCT {quoted_list(key)}
             FROM old SEMI JOIN new ON {same_key("old", "new", key)} WHERE {has_value}"""
-        session = target.env.session().including(tables)
-        if found := session.examples(session.query(sql, *tables)):
+        session = target.env.session().including(sides)
+        if found := session.examples(session.query(sql, *sides)):
             yield Diagnostic(
                 "SF623",
                 f"`{table.name}` keeps old values of {', '.join(f'`{n}`' for n in names)}"
                 " for keys that were written again, since the source has no such column now",
                 cause=show_records(found),
-                next_step="if a missing field means NULL, deliver those records with `null`;"
-                " `--reconcile` accepts the old values",
+                next_step="if a missing field means NULL, declare it under `columns` and deliver"
+                " those records again; `--reconcile` accepts the old values",
                 severity="warning",
             )
 
@@ -66,5 +71,9 @@ def _absent(target: FlowTarget) -> set[str]:
 
 def _in_sources(target: FlowTarget) -> set[str]:
     graph = target.env.graph
-    read = (graph.sources[n] for n in graph.lineage(target.flow.inputs) if n in graph.sources)
-    return {name.casefold() for source in read for name in source.table.schema.names}
+    driving = tables(inline(target.pipeline.driving_table, target.env.inputs.views))
+    return {
+        ("" if source in driving else _LOOKED_UP) + name.casefold()
+        for source in graph.lineage(target.flow.inputs) & set(graph.sources)
+        for name in graph.sources[source].table.schema.names
+    }

@@ -59,6 +59,10 @@ class FlowVerification:
             sink = self._flow.connection
             outcome.warn("SF708", f"`{sink}` can't be read back, so it is not verified")
         self._check_expectations()
+        for result in self._result.expectations if self._target.readable else ():
+            if result.status == "not_run":
+                message = f"flow `{self._flow.name}`: assertion `{result.name}` was not checked"
+                outcome.warn("SF707", message, result.detail, "start a new run to check that")
         for problem in self._problems:
             outcome.fail(problem)
         return self._result

@@ -1,16 +1,18 @@
 """The verify phase: read each published table back, and check the `verify` assertions."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
+from sureflow.errors import AuditError
 from sureflow.graph.model import Assertion
-from sureflow.report.model import FlowResult
+from sureflow.report.model import FlowResult, Problem
 from sureflow.run.env import RunEnv
 from sureflow.run.outcome import Outcome
 from sureflow.run.phases.flow_verification import FlowVerification, check_dead_letters
 from sureflow.run.planning import RunPlan
 from sureflow.run.rule_checks import report_assertion
 from sureflow.run.strategies.base import LoadStrategy
-from sureflow.verification.assertions import check_assertion, not_run
+from sureflow.verification.assertions import Checked, check_assertion, not_run
 
 
 def verify(
@@ -34,16 +36,11 @@ def verify(
         with Outcome().catching() as outcome:
             checked = []
             for assertion in env.graph.verify:
-                why = _why_not_checkable(env, plan, assertion, sources_at_hand)
-                if env.options.fail_fast and (failed or not outcome.ok):
-                    why = why or "an earlier check failed"
-                if assertion.name in known:
-                    checked.append(known[assertion.name])
-                elif why:
-                    checked.append(not_run(assertion, "verify", why))
-                else:
-                    checked.append(check_assertion(env.check_session(), assertion, "verify"))
-                    report_assertion(assertion, checked[-1], outcome)
+                is_skipped = env.options.fail_fast and (failed or not outcome.ok)
+                checked.append(
+                    known.get(assertion.name)
+                    or _check(env, plan, assertion, outcome, sources_at_hand, is_skipped)
+                )
             env.state.save_assertions("verify", [(each.result, each.rules) for each in checked])
         yield outcome
 
@@ -58,19 +55,64 @@ def _verify_flow(strategy: LoadStrategy, known: FlowResult | None, has_sources: 
         )
         check_dead_letters(target, result, outcome)
         outcome.verified = result
-    if has_sources and env.options.audit:
+    if env.options.audit and strategy.has_audit:
+        name = target.flow.name
         with outcome.catching():
-            strategy.audit(outcome)
+            if has_sources:
+                strategy.audit(found := Outcome(name))
+                _keep(env, f"audit/{name}", found, outcome)
+            else:
+                what = f"flow `{name}` was not audited"
+                _recall(env, f"audit/{name}", what, "the run's snapshots are gone", outcome)
     return outcome
 
 
-def _why_not_checkable(
-    env: RunEnv, plan: RunPlan, assertion: Assertion, has_sources: bool
-) -> str | None:
-    read = env.tables_read(assertion.inputs)
+def _check(
+    env: RunEnv,
+    plan: RunPlan,
+    assertion: Assertion,
+    outcome: Outcome,
+    has_sources: bool,
+    is_skipped: bool,
+) -> Checked:
+    read, check = env.tables_read(assertion.inputs), f"verify/{assertion.name}"
     if absent := sorted(name for name in read if not env.inputs.has(name)):
-        return f"`{absent[0]}` was not published"
+        return not_run(assertion, "verify", f"`{absent[0]}` was not published")
     sources = sorted(read & set(env.graph.sources))
     if sources and not (has_sources and plan.snapshot_changed.isdisjoint(sources)):
-        return f"it reads `{sources[0]}`, whose snapshot of that time is gone"
-    return None
+        why = f"it reads `{sources[0]}`, whose snapshot of that time is gone"
+        replayed = (t.flow for t in plan.targets.values() if t.state.attempts[1:])
+        is_outdated = any(output.name in read for flow in replayed for output in flow.outputs)
+        what = f"verify assertion `{assertion.name}` was not checked"
+        _recall(env, check, what, why, outcome, may_be_cured=is_outdated)
+        return not_run(assertion, "verify", why)
+    if is_skipped:
+        return not_run(assertion, "verify", "an earlier check failed")
+    checked = check_assertion(env.check_session(), assertion, "verify")
+    report_assertion(assertion, checked, found := Outcome())
+    _keep(env, check, found, outcome)
+    return checked
+
+
+def _keep(env: RunEnv, check: str, found: Outcome, outcome: Outcome) -> None:
+    env.state.keep_findings(check, [*(each.diagnostic for each in found.problems), *found.warnings])
+    outcome.problems += found.problems
+    outcome.warnings += found.warnings
+
+
+def _recall(
+    env: RunEnv, check: str, what: str, why: str, outcome: Outcome, *, may_be_cured: bool = False
+) -> None:
+    """A check that can't be repeated keeps what it found, so that a failed run stays failed."""
+    found = env.state.findings(check)
+    if found is None or (found and may_be_cured):
+        cause = f"it failed before dead letters were replayed, and {why}" if found else why
+        outcome.warn("SF707", what, cause, "start a new run to check that")
+        return
+    for each in found:
+        origin = f"this was found earlier, and not checked again: {why}"
+        kept = replace(each, cause="\n".join(filter(None, [each.cause, origin])))
+        if kept.severity == "error":
+            outcome.problems.append(Problem(kept, AuditError, outcome.flow))
+        else:
+            outcome.warnings.append(kept)

@@ -54,6 +54,8 @@ class RunState:
         self.config_hash: Entry[str] = Entry(self, "config_hash")
         self.started: Entry[str] = Entry(self, "started")
         self.validated: Entry[bool] = Entry(self, "validated")
+        self.has_unchecked_views: Entry[bool] = Entry(self, "unchecked_views")
+        """Whether a view that no table depends on has yet to pass its rules."""
         self.changed_for_replay: Entry[bool] = Entry(self, "changed_for_replay")
         self.source_versions: Entry[dict[str, str | None]] = Entry(self, "versions")
         self.source_snapshots: Entry[dict[str, str | None]] = Entry(self, "snapshots")
@@ -119,6 +121,15 @@ class RunState:
     def kept_warnings(self, prefix: str = "") -> list[Diagnostic]:
         stored = self.under(f"warnings/{prefix}").values()
         return [Diagnostic.from_json(each) for warnings in stored for each in warnings]
+
+    def keep_findings(self, check: str, found: Iterable[Diagnostic]) -> None:
+        """Store the errors and warnings of a check that needs the run's snapshots."""
+        self.put(f"findings/{check}", [each.to_json() for each in found])
+
+    def findings(self, check: str) -> list[Diagnostic] | None:
+        """None if the check was never made."""
+        stored = self.get(f"findings/{check}")
+        return None if stored is None else list(map(Diagnostic.from_json, stored))
 
     def forget(self, prefix: str) -> None:
         with self._mutex, self._errors(), self._db:

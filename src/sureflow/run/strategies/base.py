@@ -138,6 +138,10 @@ class LoadStrategy(ABC):
         """What is known of the published table without reading all of it again."""
         return None
 
+    @property
+    def has_audit(self) -> bool:
+        return bool(self.flow.settings.cursor_source) or self.mode == "upsert"
+
     def audit(self, outcome: Outcome) -> None:
         """With `--audit`, compare the published tables with the sources."""
 

@@ -1,11 +1,14 @@
 """Loading every record of the inputs: a replace, or an append or upsert with no cursor."""
 
 from dataclasses import replace
+from functools import cached_property
 
+from sureflow.graph.formulas import clocked_columns
 from sureflow.io.formats import CommitRecord
 from sureflow.io.protocol import SourceSnapshot, Staging
 from sureflow.io.snapshots.local_snapshot import LocalSnapshot
 from sureflow.plan.fingerprint import digest
+from sureflow.plan.traversal import tables
 from sureflow.run.outcome import Outcome
 from sureflow.run.strategies.base import LoadStrategy
 from sureflow.run.strategies.stager import Stager
@@ -45,7 +48,8 @@ class FullLoad(LoadStrategy):
             for record in candidates
         )
         applies = not (repeated and self._target_has_the_rows())
-        return CommitRecord(applies, load_digest, by_content=by_content)
+        records = self._records_digest
+        return CommitRecord(applies, load_digest, by_content=by_content, records_digest=records)
 
     def audit(self, outcome: Outcome) -> None:
         """An upsert from a table keeps the rows that are deleted there. Files come and go."""
@@ -56,21 +60,59 @@ class FullLoad(LoadStrategy):
                 warn_of_deleted(FlowRows(self.target, records), source, {}, outcome)
 
     def _warn_of_doubles(self, staging: Staging, outcome: Outcome) -> None:
-        """A cursor or `track` holds only for a flow that its source drives, unlike this one."""
-        graph, target = self.env.graph, self.target
-        read = (graph.sources.get(name) for name in sorted(graph.lineage(self.flow.inputs)))
-        followed = next((s.name for s in read if s and (s.cursor or s.tracks_files)), None)
-        if followed is None or self.flow.settings.replace_where:
+        target = self.target
+        if self.flow.settings.replace_where or all(m.table.key for m in target.mappings):
+            return
+        if not (why := self._why_old_records() or self._why_same_records()):
             return
         for index, table in enumerate(mapping.table for mapping in target.mappings):
             if (doubled := count_doubles(target, index, staging)) and self.commit_record().applied:
-                outcome.warn(
-                    "SF616",
-                    f"flow `{self.flow.name}` appends {doubled:,} rows that `{table.name}` has",
-                    f"it reads `{followed}` through a join or another flow's table, and so gets"
-                    " the old records too",
-                    f"name `{followed}` first in its FROM, or use another `mode`",
+                what = f"appends {doubled:,} rows that `{table.name}` has"
+                outcome.warn("SF616", f"flow `{self.flow.name}` {what}", *why)
+
+    def _why_old_records(self) -> tuple[str, str] | None:
+        """A cause and an advice, if the flow reads all of a table that grows from run to run."""
+        graph = self.env.graph
+        read = (graph.sources.get(name) for name in sorted(graph.lineage(self.flow.inputs)))
+        if followed := next((s.name for s in read if s and (s.cursor or s.tracks_files)), None):
+            return (
+                f"it reads `{followed}` through a join or another flow's table, and so gets"
+                " the old records too",
+                f"name `{followed}` first in its FROM, or use another `mode`",
+            )
+        driving = tables(self.target.pipeline.driving_table).keys() & graph.producers.keys()
+        for name in sorted(graph.lineage(driving)):
+            writer = graph.producers.get(name)
+            if writer and writer.connection and writer.settings.mode != "replace":
+                return (
+                    f"it reads the whole table of `{name}`, with the rows of earlier runs",
+                    f"read the source of `{name}` instead, or use another `mode`",
                 )
+        return None
+
+    def _why_same_records(self) -> tuple[str, str] | None:
+        """A retry is not recognized if a lookup, the flow or other rows have changed meanwhile."""
+        target = self.target
+        if not self._records_digest or any(
+            clocked_columns(target.inlined_plan(mapping)) for mapping in target.mappings
+        ):
+            return None
+        same = (c for c in target.commits() if c.record.records_digest == self._records_digest)
+        if (earlier := next(same, None)) is None:
+            return None
+        return (
+            f"run {earlier.run_id} has appended the same records",
+            "check the table for doubles, and give the flow a `key`",
+        )
+
+    @cached_property
+    def _records_digest(self) -> str:
+        """Empty unless the flow reads a source record by record. The rows must be staged."""
+        source = self.target.pipeline.scanned_table or ""
+        if source not in self.env.graph.sources or self.env.executor.workers:
+            return ""
+        snapshot = self.env.inputs.snapshot(source)
+        return digest(_content(snapshot) if snapshot.files() else self.load_digest())[:16]
 
     def _warn_of_return(self, outcome: Outcome) -> None:
         """A copied table is known by its rows, so a return to earlier ones looks like a retry."""

@@ -27,7 +27,7 @@ from sureflow.io.snapshots.read_errors import short_read
 from sureflow.plan.fingerprint import digest
 from sureflow.plan.relations import Plan
 from sureflow.plan.rules import Table
-from sureflow.plan.traversal import inline, tables
+from sureflow.plan.traversal import inline, inputs, tables
 from sureflow.redaction import redact_json
 from sureflow.run.edits.latest_by import superseded_filter
 from sureflow.run.executors.base import Job, Records, Refuse
@@ -99,10 +99,11 @@ class Stager:
         if flow.name in self._strategy.plan.snapshot_changed and staging.done():
             attempt.in_source = None
             is_live = snapshot is not None and snapshot.version is None
-            if is_live and len(staging.done()) < len(attempt.splits) and not flow.copies:
+            live = table if is_live else self._live_lookup()
+            if live and len(staging.done()) < len(attempt.splits) and not flow.copies:
                 outcome.warn(
                     "SF575",
-                    f"flow `{flow.name}` has rows from more than one snapshot of `{table}`",
+                    f"flow `{flow.name}` has rows from more than one snapshot of `{live}`",
                     "the partitions that were done before the run stopped are not read again",
                     "if their rows have changed since the run began, start a new run",
                 )
@@ -123,15 +124,15 @@ class Stager:
         """Continue the run's earlier attempt if its inputs are the same, or else start again."""
         if self._positions is not None:
             version = digest(version, self._positions)
-        inputs = digest(version, [str(mapping.table.schema) for mapping in self._target.mappings])
+        basis = digest(version, [str(mapping.table.schema) for mapping in self._target.mappings])
         if self._env.executor.workers:  # a cluster stages other files than one machine does
-            inputs = digest(inputs, "cluster")
+            basis = digest(basis, "cluster")
         attempts = self._state.attempts
-        if attempts and attempts[-1].input_digest != inputs:
+        if attempts and attempts[-1].input_digest != basis:
             self.open(attempts[-1], self._flow.settings.mode).discard()
             self._state.drop_last_attempt()
         if not attempts:
-            attempts.append(LoadAttempt(self._state.next_load_id(), inputs, [], in_source))
+            attempts.append(LoadAttempt(self._state.next_load_id(), basis, [], in_source))
         attempts[-1].in_source = in_source
         return attempts[-1]
 
@@ -262,6 +263,14 @@ class Stager:
             cause="\n".join(f"{record.place}: {record.reason}" for record in bad[:_PROBLEMS_SHOWN]),
             next_step="fix the records or the flow, or raise `max_errors`",
         )
+
+    def _live_lookup(self) -> str | None:
+        """A source with no versions that the flow reads beside its records."""
+        env, steps = self._env, self._target.pipeline.steps
+        sides = (side for step in steps for side in inputs(step)[1:])
+        read = env.tables_read(tuple(name for side in sides for name in tables(side)))
+        sources = sorted(read & set(env.graph.sources))
+        return next((name for name in sources if env.inputs.snapshot(name).version is None), None)
 
     def _with_upstream(self, version: str | None) -> str | None:
         """Add the versions of other flows' tables, which may be edited before a resume."""
