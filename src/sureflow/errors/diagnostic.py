@@ -93,15 +93,6 @@ class Diagnostic:
         }
         return {key: redact_json(value) for key, value in fields.items() if value is not None}
 
-    @staticmethod
-    def from_json(stored: dict[str, Any]) -> "Diagnostic":
-        where = [stored.get(key) for key in ("file", "line", "column")]
-        place = Place(where[0], where[1], where[2]) if any(where) else None
-        cause, advice = stored.get("cause"), stored.get("next")
-        return Diagnostic(
-            stored["code"], stored["message"], place, cause, advice, stored["severity"]
-        )
-
 
 def _pointer(place: Place) -> list[str]:
     number = str(place.line or "")

@@ -16,7 +16,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from sureflow.errors import Diagnostic, StoreError, SureflowError, UsageError
+from sureflow.errors import Diagnostic, Place, StoreError, SureflowError, UsageError
 from sureflow.errors.diagnostic import suggest
 from sureflow.io.fs.atomic_files import file_errors, take_lock
 from sureflow.redaction import redact_json
@@ -120,7 +120,7 @@ class RunState:
 
     def kept_warnings(self, prefix: str = "") -> list[Diagnostic]:
         stored = self.under(f"warnings/{prefix}").values()
-        return [Diagnostic.from_json(each) for warnings in stored for each in warnings]
+        return [_diagnostic(each) for warnings in stored for each in warnings]
 
     def keep_findings(self, check: str, found: Iterable[Diagnostic]) -> None:
         """Store the errors and warnings of a check that needs the run's snapshots."""
@@ -129,7 +129,7 @@ class RunState:
     def findings(self, check: str) -> list[Diagnostic] | None:
         """None if the check was never made."""
         stored = self.get(f"findings/{check}")
-        return None if stored is None else list(map(Diagnostic.from_json, stored))
+        return None if stored is None else list(map(_diagnostic, stored))
 
     def forget(self, prefix: str) -> None:
         with self._mutex, self._errors(), self._db:
@@ -223,3 +223,10 @@ class Runs:
             with suppress(StoreError):
                 take_lock(self._folder / run_id / "lock", run_id).release()
                 shutil.rmtree(self._folder / run_id, ignore_errors=True)
+
+
+def _diagnostic(stored: dict[str, Any]) -> Diagnostic:
+    where = [stored.get(key) for key in ("file", "line", "column")]
+    place = Place(where[0], where[1], where[2]) if any(where) else None
+    cause, advice = stored.get("cause"), stored.get("next")
+    return Diagnostic(stored["code"], stored["message"], place, cause, advice, stored["severity"])
