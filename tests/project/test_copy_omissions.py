@@ -386,6 +386,10 @@ def test_no_parquet_table_is_put_inside_another(database):
     with pytest.raises(SureflowError, match="in the folder of"):
         sf.copy(source.url, "parquet:out")
     assert not Path("out").exists()
+    sf.copy(source.url, "parquet:out", tables="main.*")
+    with pytest.raises(SureflowError, match="in the folder of"):
+        sf.copy(source.url, "parquet:out", tables="hr.*")
+    assert not Path("out/hr/t").exists()
 
 
 def test_bytes_that_become_escaped_text_are_a_warning(database):
@@ -446,3 +450,47 @@ def test_a_new_timestamp_column_leaves_a_delta_table_readable(database):
     DeltaTable("lake/t").alter.add_feature(TableFeatures.TimestampWithoutTimezone, True)
     project.run()
     assert sf.diff(f"{source.url}#t", "delta:lake#t")
+
+
+def test_a_table_named_like_a_connections_table_does_not_stand_for_it(database):
+    source = database(
+        "duckdb", 'CREATE TABLE u AS SELECT 1 AS n; CREATE TABLE "Source.u" AS SELECT 2 AS n'
+    )
+    both = 'SELECT * FROM u, "Source.u"'
+    sf.copy(source.url, (target := database("duckdb")).url)
+    assert target.run(both) == [(1, 2)]
+    for to in ("w.main.Source.u", "{w.main.Source.u: {}, w.again: {}}"):
+        target = database("duckdb")
+        Path("sureflow.yaml").write_text(
+            f"connections: {{source: '{source.url}', w: '{target.url}'}}\n"
+            f"flows: {{a: {{from: source.u, to: w.u}}, b: {{from: source.main.Source.u, to: {to}}}}}"
+        )
+        sf.load_project().run()
+        assert target.run(both) == [(1, 2)]
+
+
+def test_a_wildcard_flow_reads_no_file_and_no_flow_in_place_of_a_table(database):
+    source = database("duckdb", "CREATE TABLE log AS SELECT 1 AS n")
+    Path("s.log").write_text("n\n7\n")
+    with pytest.raises(SureflowError, match="both a table and a file"):
+        wildcard_project(source, "parquet:out").run()
+    Path("sureflow.yaml").write_text(
+        f"connections: {{w: '{source.url}', x: 'parquet:out'}}\n"
+        "flows: {a: {sql: SELECT 2 AS n, to: w.log}, b: {from: w.*, to: x.*}}"
+    )
+    with pytest.raises(SureflowError, match="a table that flow `a` writes"):
+        sf.load_project().run()
+
+
+@pytest.mark.parametrize("glob", ["paystubs", "PAY*", "MAIN.PayStubs", "pay_stubs", "x,PayStubs"])
+def test_an_exclusion_that_misses_its_table_by_spelling_is_refused(database, glob):
+    source = database("duckdb", "CREATE TABLE t (n int); CREATE TABLE PayStubs (n int)")
+    with pytest.raises(SureflowError, match="so `PayStubs` would be copied"):
+        sf.copy(source.url, "parquet:out", exclude=glob, names="snake_case")
+    assert not Path("out").exists()
+
+
+def test_an_exclusion_may_match_nothing(database):
+    source, target = database("sqlite", "CREATE TABLE Pay (n int)"), database("duckdb")
+    sf.copy(source.url, target.url, exclude=["tmp_*", "[p]ay"])
+    assert target.run("SHOW TABLES") == [("Pay",)]

@@ -143,6 +143,7 @@ class ProjectFile:
             for f in bound
         )
         graph = replace(graph, flows=bound, listed=expansion.listed)
+        _refuse_copies_of_flows(graph, written)
         _refuse_early_reads(graph, validate)
         _refuse_partitions(graph, written)
         refuse_unsupported(graph, written)
@@ -267,6 +268,15 @@ def _outdated_reads(graph: Graph, names: Names) -> Iterator[Diagnostic]:
                     next_step=f"read `{writer.name}` itself, or run the two flows in separate jobs",
                     severity="warning",
                 )
+
+
+def _refuse_copies_of_flows(graph: Graph, names: Mapping[str, Text]) -> None:
+    """A wildcard's tables and their definitions are read before any flow has written."""
+    for flow in graph.flows:
+        if flow.copies and (writer := graph.producers.get(flow.copies)):
+            message = f"wildcard flow `{flow.name}` reads a table that flow `{writer.name}` writes"
+            advice = "`exclude` the table, and give it a flow of its own"
+            raise invalid(message, names[flow.name], advice, "SF343")
 
 
 def _refuse_partitions(graph: Graph, names: Mapping[str, Text]) -> None:

@@ -264,6 +264,7 @@ class Names:
             output = str(name)
             if len(targets) > 1:
                 free = self._meanings.get(table.name.casefold(), name) == name
+                free = free and not self._starts_with_connection(table.name)
                 output = table.name if free else f"{connection}.{table}"
                 self._meanings[output.casefold()] = output
             yield PlannedTable(output, table, own.model_copy(update=shared))
@@ -280,8 +281,14 @@ class Names:
                     message = f"flows `{other.name}` and `{flow.name}` both write `{first}`"
                     raise invalid(message, flow.name, "write each table from one flow", "SF320")
                 self._written[stored] = flow, spelled
+            own = {planned.table.name for planned in flow.tables if planned.table}
             for alias, meaning in flow.siblings.items():
-                self._meanings.setdefault(alias.casefold(), meaning)
+                if not (alias in own and self._starts_with_connection(alias)):
+                    self._meanings.setdefault(alias.casefold(), meaning)
+
+    def _starts_with_connection(self, name: str) -> bool:
+        """A table that is named `shop.orders` must not stand for the table `orders` of `shop`."""
+        return any(name.casefold().startswith(f"{c.casefold()}.") for c in self._spec.connections)
 
 
 def _in_rules(rules: Iterable[Text]) -> dict[str, Place]:

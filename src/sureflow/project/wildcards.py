@@ -1,11 +1,13 @@
 """A flow with `*` in `from` and `to` stands for one ordinary flow for each matching table."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from itertools import product
 from pathlib import Path
 
 from sureflow.errors.diagnostic import suggest
@@ -45,6 +47,7 @@ def expand(spec: ProjectSpec, folder: Path, listed: Mapping[str, Json] | None = 
             connection, pattern = names.split_table(spec.flow(name).from_ or name)
             store = opened.stores[connection]
             found[str(name)] = listing = _listing(name, spec, connection, store, pattern)
+            _refuse_files(listing, folder, name)
             _refuse_unused_sources(spec, names, listing, store.table_names(pattern.schema))
             if connection not in asked:  # no wildcard can stand for a schema with no table
                 asked.add(connection)
@@ -115,6 +118,9 @@ def _listing(
             chosen_tables(known, schema, [glob], ()) or _matches_any(glob, spec, connection, store)
         ):
             raise invalid(f"`{glob}` matches no table", glob, suggest(glob, known), "SF343")
+    for glob in flow.exclude:
+        if not chosen_tables(known, schema, [glob], ()):
+            _refuse_misspelled(glob, tables, schema, flow.names)
     _refuse_twins(tables, known, name)
     _refuse_clashes(tables, flow.names, name)
     flows: dict[str, Json] = {}
@@ -151,6 +157,27 @@ def _matches_any(glob: str, spec: ProjectSpec, connection: str, store: Store) ->
         chosen_tables(store.table_names(schema), schema or default, [glob], ())
         for schema in (None, *store.other_schemas())
     )
+
+
+def _refuse_misspelled(glob: Text, tables: Sequence[str], schema: str | None, style: str) -> None:
+    """An exclusion may match nothing, but not because it spells a copied table in another way."""
+    if "[" in glob:  # which may be there to choose a case
+        return
+    meant = [part.strip() for part in glob.casefold().split(",")]
+    for table, each in product(tables, ("keep", style)):
+        name, within = (renamed(part or "", each).casefold() for part in (table, schema))
+        if chosen_tables([name], within, meant, ()):
+            message = f"`{glob}` excludes no table, so `{table}` would be copied"
+            advice = "spell each name as the source does, and give each glob by itself"
+            raise invalid(message, glob, advice, "SF343")
+
+
+def _refuse_files(listing: Json, folder: Path, at: Text) -> None:
+    """In `from`, the name of a file means that file."""
+    for table in (found["from"] for found in listing["flows"].values()):
+        if os.path.isfile(folder / table):  # noqa: PTH113 (a long name makes Path raise)
+            message = f"`{table}` is both a table and a file in the project's folder"
+            raise invalid(message, at, "move the file, or `exclude` the table", "SF343")
 
 
 def _has_settings(source: SourceSpec) -> bool:

@@ -70,7 +70,9 @@ class ParquetStore(TargetStore):
         return schema
 
     def lock(self, tables: Sequence[TableName]) -> None:
-        _refuse_nested([*self._locks, *self._awaited, *tables])
+        new = (table for table in tables if not self._layout.folder(table).exists())
+        around = {TableName(table.schema) for table in new if table.schema}
+        _refuse_nested([*self._locks, *self._awaited, *tables, *filter(self._layout.files, around)])
         # A new folder waits for `staging`, so that a run which fails its validation leaves none.
         if self._layout.root.exists():
             self._take_locks(tables)
