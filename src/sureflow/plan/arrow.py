@@ -28,6 +28,7 @@ _EXTENSIONS: dict[str, Type] = {
     "arrow.json": t.JSON,
     "arrow.bool8": t.BOOLEAN,
 }
+_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _FRAMES = {
     ("pandas", "DataFrame"),
     ("polars", "DataFrame"),
@@ -261,7 +262,10 @@ def _has_changed(values: Any, column: pa.ChunkedArray) -> bool:
 
 def _scalars_in(values: Iterable[Any]) -> Iterator[object]:
     for value in values:
-        if isinstance(value, datetime.date | datetime.time | str | bytes | int | float):
+        if isinstance(value, datetime.datetime) and value.tzinfo:
+            # In the hour that a zone repeats, Python calls no time equal to one of another zone.
+            yield value - _EPOCH
+        elif isinstance(value, datetime.date | datetime.time | str | bytes | int | float):
             if value == value:  # NaT and NaN are missing
                 yield value
         elif isinstance(value, Iterable) and not isinstance(value, bytearray | memoryview):

@@ -204,3 +204,20 @@ def test_a_spelling_that_the_column_does_not_show_is_a_warning(content, told, op
 @pytest.mark.parametrize("time", ["", " 1:00", " 1:00 PM +01:00"])
 def test_a_day_that_does_not_exist_is_not_moved(day, time):
     assert column([day + time]).column("v") == [day + time]
+
+
+@pytest.mark.parametrize(
+    ("texts", "rounded"),
+    [
+        (["0.5", "0.100000000000000006"], "0.100000000000000006"),
+        (["1e3", "1234567890123456800"], "1234567890123456800"),
+        (["0.100000000000000000", "0.30000000000000004", "1234567890123456768"], None),
+        (["1.000000000000000056e-01"], None),
+    ],
+)
+def test_digits_that_a_float_does_not_show_are_a_warning(texts, rounded):
+    nested = "".join(f'{{"v": [{{"n": {text}}}]}}\n' for text in texts)
+    for read in (column(texts, header=1), read_content(nested, "f.jsonl")):
+        assert "float64" in read.types["v"]
+        assert [each.cause.split("'")[1] for each in read.warnings] == [rounded] * bool(rounded)
+    assert column(texts, t.FLOAT64, header=1).warnings == []

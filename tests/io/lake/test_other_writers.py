@@ -133,6 +133,24 @@ def test_a_delta_file_may_spell_a_column_in_another_case(delta):
     assert bag(source.snapshot().table) == bag(ROWS)
 
 
+def test_a_delta_file_may_spell_a_nested_field_in_another_case(delta):
+    def nested(name):
+        part, type_ = {name: 1, "b": 2}, pa.struct([(name, pa.int64()), ("b", pa.int64())])
+        return pa.table(
+            {
+                "s": [None, {"inner": part}],
+                "l": [[part, None], None],
+                "m": pa.array([None, [("k", part)]], pa.map_(pa.string(), type_)),
+            }
+        )
+
+    write_deltalake(delta.root / "a", nested("v"))
+    metadata = last_action(delta.root / "a", "metaData")
+    upper = metadata | {"schemaString": metadata["schemaString"].replace('"v"', '"V"')}
+    commit(delta.root / "a", "CONVERT", {"metaData": upper})
+    assert sf.diff(f"delta:{delta.root}#a", nested("V"))
+
+
 def test_an_unknown_delta_feature_is_named(delta):
     def require(name, reader):
         features = {"readerFeatures": reader, "writerFeatures": ["rowTracking", "domainMetadata"]}

@@ -205,3 +205,5 @@ def test_a_diff_tells_an_object_id_from_its_text(mongodb, url):
         "`items[].owner` is objectId on the left, and string on the right"
     ]
     assert sf.diff(f"{url}#a", f"{url}#b", exclude="items")
+    mongodb.c.insert_one({"_id": 1, "n": 2, "items": [{"Owner": str(owner)}]})
+    assert not sf.diff(f"{url}#a", f"{url}#c")

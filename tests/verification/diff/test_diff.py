@@ -7,6 +7,7 @@ import sqlite3
 import uuid
 from contextlib import closing
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 import duckdb
 import pyarrow as pa
@@ -516,3 +517,9 @@ def test_a_url_that_names_no_table_shows_no_password(url):
     done = sureflow(url.format(password), "b.csv", expect=2)
     assert "is no table" in done.stderr
     assert password not in done.stderr
+
+
+def test_a_time_of_the_repeated_hour_may_stand_beside_other_zones():
+    first = dt.datetime(2026, 10, 25, 2, 30, tzinfo=ZoneInfo("Europe/Oslo"))
+    times = [NOON.replace(tzinfo=dt.UTC), first, first.replace(fold=1)]
+    assert sf.diff({"at": times}, {"at": [each.astimezone(dt.UTC) for each in times]})

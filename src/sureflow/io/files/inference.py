@@ -139,6 +139,8 @@ class Evidence:
             message = f"the values of a column leave `{key}` in doubt"
             cause = f"{doubtful!r} in `{name}` is read as {value}"
             found.warn("SF555", place, message, cause, f"set `{key}` to confirm or correct that")
+        if type_ == t.FLOAT64 and not self._declared:
+            warn_if_rounded(self._ranges[spelling], name, place, found)
         return type_, spelling, note
 
     def _settle(
@@ -250,6 +252,15 @@ class Evidence:
             if not self._options.date_format and (short := found.short_years & found.valid).any():
                 self._short_year = values[int(short.argmax())].as_py()
         rivals.weigh(values, [found.valid for found in read], differ)
+
+
+def warn_if_rounded(seen: numbers.NumberRange, name: str, place: Place, found: Findings) -> None:
+    """Call it for numbers that are read as floats."""
+    if seen.rounded:
+        message = "the numbers of a column may be exact, and are read as floats"
+        cause = f"{seen.rounded!r:.60} in `{name}` is read as {float(seen.rounded)!r}"
+        advice = "declare it under `columns`, as a decimal or as float64"
+        found.warn("SF555", place, message, cause, advice)
 
 
 def _ambiguous_numbers(name: str, place: Place, example: str | None) -> StoreError:

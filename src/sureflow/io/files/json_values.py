@@ -1,7 +1,7 @@
 """The type that holds a column of JSON texts, and those texts as an array of a type."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import msgspec
 import numpy as np
@@ -12,7 +12,7 @@ from sureflow.errors import Place
 from sureflow.io.files import datetimes, json_syntax, limits, numbers
 from sureflow.io.files.cells import Findings, Mask
 from sureflow.io.files.headers import name_key
-from sureflow.io.files.inference import Evidence
+from sureflow.io.files.inference import Evidence, warn_if_rounded
 from sureflow.io.files.json_syntax import column_of, dump, json_array, keys_of, parse
 from sureflow.io.files.options import FileOptions
 from sureflow.io.files.scalars import Scalar, read_scalars, trimmed
@@ -84,6 +84,14 @@ class Shape:
             return t.Struct(tuple((key, shape.type()) for key, shape in self._fields.items()))
         return (next(iter(self._moments)) if len(self._moments) == 1 else None) or t.STRING
 
+    def floats(self) -> Iterator[numbers.NumberRange]:
+        """Yield the range of each part that is read as floats."""
+        if (type_ := self.type()) == t.FLOAT64:
+            yield self._range
+        elif isinstance(type_, t.List | t.Struct):
+            for part in [self._element] if self._element else self._fields.values():
+                yield from part.floats()
+
 
 class JsonEvidence(Evidence):
     """What the values of one field show. Only here, at the top, may dates have any spelling."""
@@ -104,6 +112,8 @@ class JsonEvidence(Evidence):
         self, name: str, place: Place, shown: set[str], found: Findings
     ) -> tuple[t.Type, str, str | None]:
         type_ = self._declared or self._shape.type()
+        for seen in self._shape.floats():
+            warn_if_rounded(seen, name, place, found)
         may_be_dates = type_ == t.STRING and not self._declared and not self._has_empty
         if may_be_dates or isinstance(self._declared, t.Date | t.Time | t.Timestamp):
             return super().settle(name, place, shown, found)

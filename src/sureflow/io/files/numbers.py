@@ -93,12 +93,14 @@ class NumberRange:
     negative_zero: bool = False
     code_like: bool = False
     has_digits: bool = False
+    rounded: str | None = None
+    """A number that a float prints back only if asked for as many digits."""
 
     def add_small_integers(self, values: pa.Array) -> None:
         digits = pc.max(pc.binary_length(pc.ascii_ltrim(values, "-"))).as_py()
         self.digits, self.has_digits = max(self.digits, digits), True
         if digits > 15 and self.fits_float:
-            self.fits_float = not _floats(values, t.FLOAT64).null_count
+            self._add_floats(values)
 
     def add(self, plain: pa.Array) -> None:
         unsigned = pc.ascii_ltrim(plain, "-")
@@ -115,7 +117,12 @@ class NumberRange:
         self.negative_zero |= pc.equal(plain, "-0").true_count > 0
         self.fits_int64 = self.fits_int64 and not self.places and are_small_integers(plain)
         if self.fits_float and (unusual or lengths.max() > 15):
-            self.fits_float = not _floats(plain, t.FLOAT64).null_count
+            self._add_floats(plain)
+
+    def _add_floats(self, plain: pa.Array) -> None:
+        _, pairs = _doubtful_floats(plain, plain.cast(pa.float64()))
+        self.fits_float = not plain.null_count and all(round_trips(*pair) for pair in pairs)
+        self.rounded = self.rounded or next((p[0] for p in pairs if _is_rounded(*p)), None)
 
     def type(self) -> t.Type:
         size = self.digits + self.places
@@ -189,19 +196,32 @@ def _exact_decimal(text: str, type_: t.Decimal) -> decimal.Decimal | None:
 def _floats(plain: pa.Array, type_: t.Float) -> pa.Array:
     """A float holds a number if printing it to as many digits gives that number again."""
     floats = plain.cast(arrow_type(type_))
-    safe_length = 15 if type_.bits == 64 else 6
+    doubtful, pairs = _doubtful_floats(plain, floats)
+    if not pairs:
+        return floats
+    held = [number if round_trips(text, number) else None for text, number in pairs]
+    return pc.replace_with_mask(floats, doubtful, pa.array(held, floats.type))
+
+
+def _doubtful_floats(plain: pa.Array, floats: pa.Array) -> tuple[pa.Array, list[tuple[str, float]]]:
+    """Find the long numbers that Arrow prints otherwise. Return their mask, texts and floats."""
+    safe_length = 15 if floats.type == pa.float64() else 6
     sure = pc.and_not(
         pc.less_equal(pc.binary_length(plain), safe_length),
         pc.match_substring(plain, "e", ignore_case=True),
     )
-    if not sure.false_count:
-        return floats
-    doubtful = pc.invert(pc.or_(sure, pc.equal(floats.cast(pa.string()), plain))).fill_null(False)
-    pairs = zip(
-        plain.filter(doubtful).to_pylist(), floats.filter(doubtful).to_pylist(), strict=True
-    )
-    held = [number if round_trips(text, number) else None for text, number in pairs]
-    return pc.replace_with_mask(floats, doubtful, pa.array(held, floats.type))
+    if sure.false_count:
+        sure = pc.or_(sure, pc.equal(floats.cast(pa.string()), plain))
+    doubtful = pc.invert(sure).fill_null(False)
+    texts, numbers = (each.filter(doubtful).to_pylist() for each in (plain, floats))
+    return doubtful, list(zip(texts, numbers, strict=True))
+
+
+def _is_rounded(text: str, number: float) -> bool:
+    """0.100000000000000006 may be a decimal, unlike a number that is written with an exponent."""
+    if "e" in text.lower() or not math.isfinite(number) or (own := decimal.Decimal(text)) == number:
+        return False
+    return abs(number) >= 2**53 or own != decimal.Decimal(repr(number))
 
 
 def round_trips(text: str, number: float) -> bool:

@@ -90,9 +90,11 @@ def _other_kinds(snapshots: Sequence[SourceSnapshot], pairs: Sequence[ColumnPair
     """An ObjectId is read as text, but between two MongoDB collections it is none."""
     for pair in pairs:
         left, right = (s.stored_kinds(f.name) for s, f in zip(snapshots, pair.fields, strict=True))
+        in_any_case = {path.casefold(): kinds for path, kinds in right.items()}
         for path, kinds in left.items():
-            if path in right and set(kinds).isdisjoint(right[path]):
-                mine, theirs = (" or ".join(sorted(side[path])) for side in (left, right))
+            others = right.get(path) or in_any_case.get(path.casefold())
+            if others and set(kinds).isdisjoint(others):
+                mine, theirs = (" or ".join(sorted(each)) for each in (kinds, others))
                 yield f"`{pair.name}{path}` is {mine} on the left, and {theirs} on the right"
 
 

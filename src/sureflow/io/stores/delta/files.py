@@ -117,7 +117,7 @@ class Folder:
                 values = from_legacy_calendar(batch[name], name, Path(file.id))
                 batch = batch.set_column(batch.schema.get_field_index(name), name, values)
             columns = [
-                batch[present[field.name]]
+                _respelled(batch[present[field.name]], arrow_type(field.type))
                 if field.name in present
                 else pa.repeat(partition[field.name], batch.num_rows)
                 if field.name in partition
@@ -161,6 +161,32 @@ class Folder:
             # Only a buffered stream hands delta-rs the bytes that it takes.
             with self.remote.open_output_stream(path, None, 1 << 20) as stream:
                 stream.write(content)
+
+
+def _respelled(values: pa.Array, wanted: pa.DataType) -> pa.Array:
+    """A cast would fill a nested field with NULLs if the file spells it in another case."""
+    type_ = _with_names_of(wanted, values.type)
+    return values if type_ == values.type else values.view(type_)
+
+
+def _with_names_of(wanted: pa.DataType, found: pa.DataType) -> pa.DataType:
+    def like(model: pa.Field, own: pa.Field) -> pa.Field:
+        return own.with_type(_with_names_of(model.type, own.type))
+
+    if pa.types.is_struct(wanted) and pa.types.is_struct(found):
+        lacking = {f.name.lower(): f for f in wanted if f.name not in found.names}
+        exact = {f.name: f for f in wanted}
+        models = (exact.get(f.name) or lacking.pop(f.name.lower(), f) for f in found)
+        return pa.struct(like(m, f).with_name(m.name) for m, f in zip(models, found, strict=True))
+    if pa.types.is_list(wanted) and pa.types.is_map(found):
+        key, item = map(like, wanted.value_type, (found.key_field, found.item_field))
+        return pa.map_(key, item, found.keys_sorted)
+    if pa.types.is_list(wanted) and hasattr(found, "value_field"):
+        item = like(wanted.value_field, found.value_field)
+        if item != found.value_field:
+            size = getattr(found, "list_size", -1)
+            return pa.large_list(item) if pa.types.is_large_list(found) else pa.list_(item, size)
+    return found
 
 
 def _repetitive(rows: pa.Table) -> list[str]:
