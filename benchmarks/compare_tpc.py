@@ -90,13 +90,15 @@ def rewrites(suites, step):
 
 
 def mutations(suites, count, rng):
-    found = Counter()
+    found, tried = Counter(), set()
     listed = [(suite, number) for suite in suites for number in suite.queries]
     while found.total() < count:
         suite, number = rng.choice(listed)
         before = suite.queries[number]
         after = changes.mutated(before, rng, safely=True)
-        if suite.tells_apart(before, after):
+        is_new = after not in tried
+        tried.add(after)
+        if is_new and suite.tells_apart(before, after):
             verdict, spent = suite.verdict(before, after)
             found[verdict] += verdict != "not read"
             if verdict != "different":
