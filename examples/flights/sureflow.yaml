@@ -11,6 +11,7 @@ sources:
   airports:
     from: data/airports.csv
     nulls: [NA]
+    columns: {lat: float64, lon: float64}
     requires:
       - unique(faa)
   planes:

@@ -31,6 +31,7 @@ def fault(example, name, command, code):
 def test_the_tables_equal_the_same_sql_run_by_duckdb(example):
     report = Folder(example).run("--audit").json
     assert report["counts"]["written"]["flight_details"] == 336_776
+    assert report["warnings"] == []
     assert {r["evidence"] for r in report["rules"] if r["kind"] != "requires"} == {"proved"}
     zipfile.ZipFile(example / "data" / "flights.csv.zip").extract("flights.csv", example / "data")
     direct = duckdb.connect()
