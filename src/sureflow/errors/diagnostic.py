@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from sureflow.redaction import redact, redact_json
@@ -106,6 +106,10 @@ def _pointer(place: Place) -> list[str]:
             f"{margin} | {' ' * start}{'^' * max(1, end - start)}",
         ]
     return lines
+
+
+def with_cause_added(diagnostic: Diagnostic, line: str) -> Diagnostic:
+    return replace(diagnostic, cause="\n".join(filter(None, [diagnostic.cause, line])))
 
 
 def printable(text: str) -> str:

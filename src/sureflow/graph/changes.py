@@ -61,6 +61,9 @@ class Version:
     is_source: bool = False
     place: Place | None = None
 
+    def with_settings(self, more: Mapping[str, object]) -> "Version":
+        return replace(self, settings={**self.settings, **more})
+
 
 @dataclass(frozen=True, slots=True)
 class Change:

@@ -76,7 +76,7 @@ def _with_todays_code(
         elif spec.file and other.is_stale((earlier.path.parent / spec.file).resolve()):
             changed[name] = {"`file`, which both versions name by one path,": True}
     return {
-        name: replace(old[name], settings={**old[name].settings, **changed[flow.name]})
+        name: old[name].with_settings(changed[flow.name])
         for name, flow in graph.producers.items()
         if flow.name in changed
     }

@@ -210,9 +210,9 @@ def _doubtful_floats(plain: pa.Array, floats: pa.Array) -> tuple[pa.Array, list[
         pc.less_equal(pc.binary_length(plain), safe_length),
         pc.match_substring(plain, "e", ignore_case=True),
     )
-    if sure.false_count:
-        sure = pc.or_(sure, pc.equal(floats.cast(pa.string()), plain))
-    doubtful = pc.invert(sure).fill_null(False)
+    if not sure.false_count:
+        return pa.repeat(False, len(plain)), []
+    doubtful = pc.invert(pc.or_(sure, pc.equal(floats.cast(pa.string()), plain))).fill_null(False)
     texts, numbers = (each.filter(doubtful).to_pylist() for each in (plain, floats))
     return doubtful, list(zip(texts, numbers, strict=True))
 

@@ -82,8 +82,7 @@ class _Files:
 
     def __init__(self, pattern: str, folder: Path) -> None:
         self._paths = find_files(pattern, folder)
-        self.stamps = [_stamp(path) for path in self._paths]
-        self._stamps = dict(zip(self._paths, self.stamps, strict=True))
+        self.stamps = {path: _stamp(path) for path in self._paths}
         self.parts = find_parts(self._paths, folder)
         self.contents: dict[Path, bytes] = {}
         """The digest of each file, once `digest` has read them."""
@@ -116,7 +115,7 @@ class _Files:
 
     def _check(self, only: Path | None) -> None:
         for path in [only] if only else self._paths:
-            if _stamp(path) != self._stamps[path]:
+            if _stamp(path) != self.stamps[path]:
                 raise StoreError(
                     f"{path} changed while it was being read",
                     code="SF505",
@@ -182,7 +181,7 @@ class TextReader(Reader):
         return pinned
 
     def _key(self, files: _Files) -> str:
-        return repr((files.stamps, str(self._options), self._declared))
+        return repr(([*files.stamps.values()], str(self._options), self._declared))
 
     def _recall(self, files: _Files) -> Survey | None:
         key = self._key(files)

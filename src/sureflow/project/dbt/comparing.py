@@ -144,12 +144,8 @@ def _reached_without_ref(
             if table.id not in declared and names_table(node.sql or "", table)
         }
         if named.keys() - versions[node.name].settings.keys():
-            found[node.name] = _with_settings(versions[node.name], named)
+            found[node.name] = versions[node.name].with_settings(named)
     return found
-
-
-def _with_settings(version: Version, more: Mapping[str, object]) -> Version:
-    return replace(version, settings={**version.settings, **more})
 
 
 def _sql(node: Node, manifest: Manifest) -> str:
@@ -186,7 +182,7 @@ def _with_recased_names(
             then, now, name = spellings(before), spellings(after), new.tables[id_].name
             if recased := [word for word in then.keys() & now.keys() if then[word] != now[word]]:
                 settings = {f"spelling of `{word}`": True for word in recased}
-                found[name] = _with_settings(versions[name], settings)
+                found[name] = versions[name].with_settings(settings)
     return found
 
 

@@ -1,9 +1,9 @@
 """The verify phase: read each published table back, and check the `verify` assertions."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from sureflow.errors import AuditError
+from sureflow.errors.diagnostic import with_cause_added
 from sureflow.graph.model import Assertion
 from sureflow.report.model import FlowResult, Problem
 from sureflow.run.env import RunEnv
@@ -111,7 +111,7 @@ def _recall(
         return
     for each in found:
         origin = f"this was found earlier, and not checked again: {why}"
-        kept = replace(each, cause="\n".join(filter(None, [each.cause, origin])))
+        kept = with_cause_added(each, origin)
         if kept.severity == "error":
             outcome.problems.append(Problem(kept, AuditError, outcome.flow))
         else:

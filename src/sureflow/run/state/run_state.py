@@ -11,13 +11,13 @@ import sqlite3
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from sureflow.errors import Diagnostic, Place, StoreError, SureflowError, UsageError
-from sureflow.errors.diagnostic import suggest
+from sureflow.errors.diagnostic import suggest, with_cause_added
 from sureflow.io.fs.atomic_files import file_errors, take_lock
 from sureflow.redaction import redact_json
 from sureflow.report.model import is_about_data
@@ -210,10 +210,7 @@ class Runs:
                 if state.has_unreported_warnings.get():
                     state.hold()
                     origin = f"run {run_id} found this, and died before its report"
-                    warnings = [
-                        replace(each, cause="\n".join(filter(None, [each.cause, origin])))
-                        for each in state.kept_warnings("loads/")
-                    ]
+                    warnings = [with_cause_added(w, origin) for w in state.kept_warnings("loads/")]
                     heir.keep_warnings("loads/inherited", warnings)
                 return
 

@@ -163,7 +163,7 @@ class TrackedLoad(LoadStrategy):
         schemas = [str(graph.sources[name].table.schema) for name in read]
         return digest(*map(fingerprint, plans)), digest(schemas)
 
-    @property
+    @cached_property
     def _definition(self) -> str:
         graph = self.env.graph
         read = graph.lineage(self.flow.inputs, stop_at_stored=True) & set(graph.producers)
