@@ -19,7 +19,7 @@ from sureflow.io.protocol.tables import refuse_own_columns
 from sureflow.io.rows.spool import Spool
 from sureflow.plan.arrow import arrow_type, storage_type
 from sureflow.plan.rules import Table
-from sureflow.plan.types import STRING, Field
+from sureflow.plan.types import STRING, Field, Type
 
 Convert: TypeAlias = Callable[[Any], Any]
 """Converts a value that is not NULL for Arrow. Raises ValueError rather than change it."""
@@ -39,6 +39,8 @@ class Layout:
     place: Callable[[str], str]
     """Turns a record's key into its place, for messages."""
     stored_kinds: Callable[[str], Mapping[str, Collection[str]]] = lambda column: {}
+    at_once: Callable[[Sequence[Any], Type], pa.Array | None] = lambda values, type_: None
+    """Converts a column as `converters` would, or gives None if each value needs a look."""
 
 
 class RecordSnapshot(SourceSnapshot):
@@ -148,6 +150,9 @@ class RecordSnapshot(SourceSnapshot):
     ) -> pa.Array:
         name, convert = field.name, self._layout.converters[field.name]
         values = [record.get(name) for record in records]
+        array = self._layout.at_once(values, field.type)
+        if array is not None and (field.nullable or not array.null_count):
+            return array
         for row, value in enumerate(values):
             try:
                 if value is not None:

@@ -47,9 +47,10 @@ class TableReader(SqlReader[Session, Relation]):
             records = (
                 (f"{row[0] + _SIGN:016x}", dict(zip(names, row[1:], strict=True))) for row in rows
             )
-            snapshot = RecordSnapshot(
-                Layout(table, converters, values.as_found, place), records, work
+            layout = Layout(
+                table, converters, values.as_found, place, at_once=values.converted_at_once
             )
+            snapshot = RecordSnapshot(layout, records, work)
             snapshot.counted = database.execute(f"SELECT count(*) FROM {source}").fetchone()[0]
         # VACUUM may renumber rows, so a run can go on only with the very same ones.
         snapshot.version = snapshot.content_digest()

@@ -191,22 +191,24 @@ class _Transaction(SqlTransaction[Session, Destination[Relation]]):
     def _spell_keys_as_stored(self, destination: Destination[Relation], rows: str) -> None:
         """A time has many spellings, such as with a `T` or `.000`, and SQLite compares the text."""
         key, ours = destination.table.schema.select(destination.table.key), {}
+        usual = []
         for index, field in enumerate(key):
             if isinstance(field.type, Time | Timestamp):
                 function = f"_sureflow_spelling_{index}"
                 self.session.database.create_function(function, 1, writing.respeller(field.type))
-                ours[field.name] = f"{function}(old.{quoted(field.name)})"
+                column = f"old.{quoted(field.name)}"
+                ours[field.name] = f"{function}({column})"
+                usual.append(writing.is_spelled_as_encoded(column, field.type))
         if not ours:
             return
         columns = self.sql.quoted_list(key.names)
-        stored = ", ".join(f"old.{quoted(name)}" for name in key.names)
         respelled = ", ".join(ours.get(name, f"old.{quoted(name)}") for name in key.names)
         changes = ", ".join(f"{name} = old.{name}" for name in map(quoted, ours))
         # Without the index, each stored key would scan the new rows.
         self.session.run(f"CREATE INDEX {rows}_key ON {rows} ({columns})")
         self.session.run(
             f"UPDATE {rows} AS new SET {changes} FROM {self.sql.qualified(destination.name)} AS old"
-            f" WHERE ({stored}) <> ({respelled})"
+            f" WHERE NOT ({' AND '.join(usual)})"
             f" AND ({respelled}) = ({', '.join(f'new.{quoted(name)}' for name in key.names)})"
         )
 

@@ -1,12 +1,17 @@
 """The type of a SQLite column, whose declaration binds none of its values."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from types import NoneType
 from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from sureflow.io.metadata.json_records import value_from_json
 from sureflow.io.snapshots.record_snapshot import Convert, exact_float
 from sureflow.plan import types as t
+from sureflow.plan.arrow import arrow_type
 
 CENSUS = {
     "integer": "typeof({0}) = 'integer'",
@@ -40,6 +45,7 @@ _FORMS: dict[t.Type, re.Pattern[str]] = {
     t.TIMESTAMP: re.compile(rf"{_DAY}([ T]{_CLOCK})?"),
     t.TIMESTAMPTZ: re.compile(rf"{_DAY}[ T]{_CLOCK}(Z|[+-]\d\d(:?\d\d)?)"),
 }
+_CLASSES: dict[t.Type, type] = {t.INT64: int, t.FLOAT64: float, t.STRING: str, t.BINARY: bytes}
 
 
 def column_type(
@@ -137,6 +143,24 @@ def converter(type_: t.Type) -> Convert:
         t.BINARY: _only(bytes),
     }
     return simple.get(type_, temporal)
+
+
+def converted_at_once(found: Sequence[Any], type_: t.Type) -> pa.Array | None:
+    """Convert a column as `converter` would, or return None if each value needs a look."""
+    classes = set(map(type, found)) - {NoneType}
+    if type_ in _CLASSES and classes <= {_CLASSES[type_]}:
+        return pa.array(found, arrow_type(type_))
+    if type_ not in _FORMS or not classes <= {str}:
+        return None
+    texts = pa.array(found, pa.string())
+    fits = pc.match_substring_regex(texts, f"^({_FORMS[type_].pattern})$")
+    # Arrow has a year 0, and Python has not.
+    if not pc.all(pc.and_not(fits, pc.starts_with(texts, "0000")), min_count=0).as_py():
+        return None
+    try:
+        return texts.cast(arrow_type(type_))
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return None
 
 
 def _only(kind: type) -> Convert:

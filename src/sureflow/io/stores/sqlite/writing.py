@@ -79,19 +79,35 @@ def encoded(batch: pa.RecordBatch, schema: t.Schema) -> Iterator[tuple[Any, ...]
 
 
 def decoded(rows: Sequence[tuple[Any, ...]], schema: t.Schema, table: TableName) -> pa.RecordBatch:
-    arrays = []
-    for field, found in zip(schema, zip(*rows, strict=True), strict=True):
-        convert = values.converter(t.STRING if field.type == t.JSON else field.type)
-        try:
-            plain = [None if value is None else convert(value) for value in found]
-        except (ValueError, ArithmeticError):
-            raise SchemaError(
-                f"`{table}.{field.name}` holds a value that is not a valid {field.type}",
-                code="SF512",
-                next_step="read the table as a source to find the row, and fix it",
-            ) from None
-        arrays.append(pa.array(plain, storage_type(field.type)).cast(arrow_type(field.type)))
+    columns = zip(schema, zip(*rows, strict=True), strict=True)
+    arrays = [_decoded_column(found, field, table) for field, found in columns]
     return pa.record_batch(arrays, names=list(schema.names))
+
+
+def _decoded_column(found: Sequence[Any], field: t.Field, table: TableName) -> pa.Array:
+    if (array := values.converted_at_once(found, field.type)) is not None:
+        return array
+    convert = values.converter(t.STRING if field.type == t.JSON else field.type)
+    try:
+        plain = [None if value is None else convert(value) for value in found]
+    except (ValueError, ArithmeticError):
+        raise SchemaError(
+            f"`{table}.{field.name}` holds a value that is not a valid {field.type}",
+            code="SF512",
+            next_step="read the table as a source to find the row, and fix it",
+        ) from None
+    return pa.array(plain, storage_type(field.type)).cast(arrow_type(field.type))
+
+
+def is_spelled_as_encoded(column: str, type_: t.Time | t.Timestamp) -> str:
+    """Return SQL that is true only of a time which `respeller` would leave as it is."""
+    start, zone = "??:??:??", ""
+    if isinstance(type_, t.Timestamp):
+        start, zone = f"????-??-?? {start}", "+00:00" if type_.zoned else ""
+    return (
+        f"({column} GLOB '{start}{zone}'"
+        f" OR {column} GLOB '{start}.??????{zone}' AND {column} NOT GLOB '*.000000*')"
+    )
 
 
 def respeller(type_: t.Type) -> Callable[[Any], Any]:
