@@ -49,6 +49,18 @@ def test_names_that_clash_are_refused(iceberg, select):
     assert not iceberg.exists("t")
 
 
+def test_a_nested_name_that_files_spell_otherwise_keeps_its_values(iceberg):
+    rows = source("""1 "p q", [[{'a b': 1, '1c': 2}]] AS "v w" """)
+    with duckdb.connect("source.db") as connection:
+        schema = connection.table("t").to_arrow_table().schema
+    iceberg.catalog.create_table("default.t", schema).update_spec().add_identity("p q").commit()
+    sf.copy(rows, iceberg.url)
+    (file,) = iceberg.files("t")
+    with iceberg.table("t").io.new_input(file).open() as opened:
+        assert pq.read_table(opened)["v_x20w"].to_pylist() == [[[{"a_x20b": 1, "_1c": 2}]]]
+    assert sf.diff(f"{iceberg.url}#t", f"{rows}#t")
+
+
 @pytest.mark.parametrize("int96", [False, True])
 @pytest.mark.parametrize("nested", [False, True])
 def test_nanoseconds_are_not_cut(iceberg, nested, int96):

@@ -2,8 +2,10 @@
 
 import datetime as dt
 import json
+import math
 import struct
 import uuid
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -61,7 +63,7 @@ def delete_by_vector(folder, positions):
     commit(folder, "DELETE", {"remove": old | {"deletionTimestamp": 1}}, {"add": new})
 
 
-def delete_by_position(iceberg, name, positions):
+def delete_by_position(iceberg, name, positions, partition=()):
     class Deletes(ManifestWriterV2):
         def content(self):
             return ManifestContent.DELETES
@@ -77,13 +79,33 @@ def delete_by_position(iceberg, name, positions):
         content=DataFileContent.POSITION_DELETES,
         file_path=str(path),
         file_format=FileFormat.PARQUET,
-        partition=Record(),
+        partition=Record(*partition),
         record_count=len(positions),
         file_size_in_bytes=path.stat().st_size,
     )
-    file.spec_id = 0
+    file.spec_id = table.spec().spec_id
     with pytest.MonkeyPatch.context() as patch, table.transaction() as transaction:
         patch.setattr("pyiceberg.manifest.ManifestWriterV2", Deletes)
+        with transaction.update_snapshot().fast_append() as snapshot:
+            snapshot.append_data_file(file)
+
+
+def add_to_partition(table, rows, value):
+    """As a migration from Hive does: the file has no field ids, and need not have the column."""
+    table.update_spec().add_identity("p").commit()
+    pq.write_table(rows, path := Path(table.location().removeprefix("file://")) / "hive.parquet")
+    file = DataFile.from_args(
+        content=DataFileContent.DATA,
+        file_path=str(path),
+        file_format=FileFormat.PARQUET,
+        partition=Record(value),
+        record_count=len(rows),
+        file_size_in_bytes=path.stat().st_size,
+    )
+    file.spec_id = table.spec().spec_id
+    mapping = table.schema().name_mapping.model_dump_json()
+    with table.transaction() as transaction:
+        transaction.set_properties({"schema.name-mapping.default": mapping})
         with transaction.update_snapshot().fast_append() as snapshot:
             snapshot.append_data_file(file)
 
@@ -231,6 +253,64 @@ def test_iceberg_columns_that_come_to_mean_others(iceberg, change):
     change(iceberg.table("a"))
     node.refresh()
     assert bag(node.to_arrow()) == bag(iceberg.read("a").select(["v"]))
+
+
+def test_position_deletes_are_applied_in_a_partition_of_nan(iceberg):
+    rows = pa.table({"k": [1, 2], "p": [math.nan] * 2})
+    add_to_partition(iceberg.catalog.create_table("default.a", rows.schema), rows, math.nan)
+    delete_by_position(iceberg, "a", [0], [math.nan])
+    assert iceberg.source("a").snapshot().table["k"].to_pylist() == [2]
+
+
+@pytest.mark.parametrize("value", [None, 0])
+def test_a_column_that_a_file_lacks_has_its_partition_and_not_its_default(iceberg, value):
+    table = iceberg.catalog.create_table("default.a", ROWS.schema)
+    table.update_schema().add_column("p", LongType(), default_value=9).commit()
+    add_to_partition(table, ROWS, value)
+    assert iceberg.source("a").snapshot().table["p"].to_pylist() == [value] * 3
+
+
+@pytest.mark.parametrize(
+    "path", ["inner", "element", "element.element", "element.value", "value.element", "value.value"]
+)
+def test_nested_iceberg_fields_are_matched_by_id(iceberg, path):
+    def nested(value, type_):
+        for step in reversed(path.split(".")):
+            value, type_ = {
+                "inner": ({"inner": value}, pa.struct([("inner", type_)])),
+                "element": ([value, value], pa.list_(type_)),
+                "value": ([("k", value)], pa.map_(pa.string(), type_)),
+            }[step]
+        can_be_null = path != "element"
+        return pa.table({"s": pa.array([None, value][not can_be_null :], type_)})
+
+    def rows(type_, **fields):
+        return nested(fields, pa.struct([(name, type_) for name in fields]))
+
+    iceberg.create("a", rows(pa.int32(), a=1, b=2, c=3))
+    change, at = iceberg.table("a").update_schema, f"s.{path}".split(".")
+    for old, new in ("ax", "ba"):
+        change().rename_column((*at, old), new).commit()
+    change().delete_column((*at, "c")).update_column((*at, "x"), LongType()).commit()
+    change().add_column((*at, "c"), LongType()).commit()
+    change().add_column((*at, "d"), LongType(), default_value=7).commit()
+    assert sf.diff(f"{iceberg.url}#a", rows(pa.int64(), x=1, a=2, c=None, d=7))
+
+
+def test_a_field_dropped_from_a_mapped_delta_map_is_not_read_as_another(delta):
+    type_ = pa.map_(pa.string(), pa.struct([("old", pa.int64())]))
+    rows = pa.table({"m": pa.array([[("k", {"old": 1})]], type_)})
+    write_deltalake(delta.root / "a", rows, configuration={"delta.columnMapping.mode": "name"})
+    assert sf.diff(f"{delta.url}#a", rows)
+    metadata = last_action(delta.root / "a", "metaData")
+    schema = json.loads(metadata["schemaString"])
+    (field,) = schema["fields"][0]["type"]["valueType"]["fields"]
+    field["name"] = "new"
+    field["metadata"] = {"delta.columnMapping.id": 9, "delta.columnMapping.physicalName": "col-9"}
+    replaced = metadata | {"schemaString": json.dumps(schema)}
+    commit(delta.root / "a", "REPLACE COLUMNS", {"metaData": replaced})
+    with pytest.raises(errors.SchemaError, match="inside a map"):
+        sf.diff(f"{delta.url}#a", f"{delta.url}#a")
 
 
 def test_a_promoted_iceberg_column_keeps_its_values(iceberg):

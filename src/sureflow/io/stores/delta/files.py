@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import uuid
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -78,13 +78,16 @@ class Folder:
             for start in range(0, len(groups), _SEARCHERS):
                 yield from chain.from_iterable(pool.map(search, groups[start : start + _SEARCHERS]))
 
-    def misread_fields(self, path: str, names: Collection[str]) -> Iterator[str]:
+    def misread_fields(self, path: str, names: Mapping[str, pa.DataType]) -> Iterator[str]:
         """Say what delta-rs would misread in a file. `names` are the table's `stored_fields`."""
         folded = {name.lower() for name in names}
+        in_maps = tuple(f"{name}." for name, type_ in names.items() if pa.types.is_map(type_))
         with self._opened(path) as parquet:
             for name, type_ in stored_fields(pa.struct(parquet.schema_arrow)):
                 if name not in names and name.lower() in folded:
                     yield f"`{name}` in another case than the table"
+                if name not in names and name.startswith(in_maps):  # read as another field
+                    yield f"the dropped field `{name}` inside a map"
                 if pa.types.is_timestamp(type_) and type_.unit == "ns":
                     yield f"nanoseconds in `{name}`"
             legacy = sorted(legacy_columns(parquet))

@@ -1,6 +1,7 @@
 """Reading one snapshot of an Iceberg table."""
 
 import hashlib
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -12,15 +13,17 @@ import pyarrow.dataset as ds
 from pyiceberg.conversions import from_bytes
 from pyiceberg.exceptions import CommitFailedException, TableAlreadyExistsError
 from pyiceberg.expressions import AlwaysTrue
-from pyiceberg.io.pyarrow import ArrowScan, _dataframe_to_data_files
-from pyiceberg.manifest import FileFormat
-from pyiceberg.schema import index_by_name
+from pyiceberg.io.pyarrow import ArrowScan, _dataframe_to_data_files, pyarrow_to_schema
+from pyiceberg.manifest import FileFormat, ManifestContent
+from pyiceberg.schema import index_by_name, make_compatible_name, sanitize_column_names
 from pyiceberg.table import FileScanTask, TableProperties
 from pyiceberg.table.snapshots import Operation, ancestors_of
+from pyiceberg.transforms import IdentityTransform
 
 from sureflow.errors import SchemaError, SureflowError
 from sureflow.io.protocol import Json
 from sureflow.io.rows.pruning import Bounds, FilePruner, has_bounds
+from sureflow.io.stores.iceberg.evolution import evolved
 from sureflow.io.stores.lake.format import (
     CONTRACT,
     ENTRY,
@@ -78,11 +81,51 @@ class IcebergFiles:
             fields = [field for field in self.native_schema.fields if field.name in columns]
             self._check_times(file, fields)
             self._check_lists(file, fields)
-            scan = ArrowScan(
-                self.metadata, self.io, type(self.native_schema)(*fields), AlwaysTrue()
-            )
+            partition, older = self._partition(file), self._older_types(file, fields)
+            asked = (_as_stored(field, older, partition) for field in fields)
+            scan = ArrowScan(self.metadata, self.io, type(self.native_schema)(*asked), AlwaysTrue())
             for batch in scan.to_record_batches([file.native]):
-                yield conform(batch, wanted, self.location)
+                columns_now = [
+                    evolved(values, older[field.field_id], field.field_type, partition)
+                    if field.field_id in older
+                    else values
+                    for field, values in zip(fields, batch.columns, strict=True)
+                ]
+                rows = pa.record_batch(columns_now, batch.schema.names) if older else batch
+                yield conform(rows, wanted, self.location)
+
+    def _partition(self, file: DataFile) -> dict[int, Any]:
+        """Return the values that all of the file's rows have, by the id of their field."""
+        stored = file.native.file
+        return {
+            field.source_id: stored.partition[index]
+            for index, field in enumerate(self.metadata.specs()[stored.spec_id].fields)
+            if isinstance(field.transform, IdentityTransform)
+        }
+
+    def _older_types(self, file: DataFile, fields: Sequence[Any]) -> dict[int, Any]:
+        """Return the file's own types of the columns with structs, where they differ, by id."""
+        types = {
+            field.field_id: field.field_type
+            for field in fields
+            if any(isinstance(part, t.Struct) for part in t.parts(self.schema[field.name].type))
+        }
+        if not types:
+            return {}
+        version = self.metadata.format_version
+        with self._fragment(file) as fragment:
+            own = pyarrow_to_schema(
+                fragment.physical_schema, self.metadata.name_mapping(), version <= 2, version
+            )
+        found = {field.field_id: field.field_type for field in own.fields}
+        return {id_: found[id_] for id_, type_ in types.items() if found.get(id_, type_) != type_}
+
+    @contextmanager
+    def _fragment(self, file: DataFile) -> Iterator[ds.Fragment]:
+        stored = file.native.file
+        kind = ds.OrcFileFormat if stored.file_format == FileFormat.ORC else ds.ParquetFileFormat
+        with self.io.new_input(stored.file_path).open() as source:
+            yield kind().make_fragment(source)
 
     def _check_times(self, file: DataFile, fields: Sequence[Any]) -> None:
         """pyiceberg cuts nanoseconds. Files adopted from Hive can also have INT96, which wraps."""
@@ -132,10 +175,7 @@ class IcebergFiles:
             own = (column.metadata or {}).get(b"PARQUET:field_id") or mapped.get(column.name)
             return has_type(column.type) and (own is None or int(own) in ids)
 
-        stored = file.native.file
-        kind = ds.OrcFileFormat if stored.file_format == FileFormat.ORC else ds.ParquetFileFormat
-        with self.io.new_input(stored.file_path).open() as source:
-            fragment = kind().make_fragment(source)
+        with self._fragment(file) as fragment:
             names = [column.name for column in fragment.physical_schema if is_read(column)]
             # To its end, so that none of Arrow's threads is left reading the file.
             batches = fragment.to_batches(columns=names) if names else ()
@@ -150,8 +190,9 @@ class IcebergFiles:
                 for f in arrow_schema(self.schema)
             ]
             typed = rows.cast(pa.schema(fields))
+            metadata, typed = _with_file_names(self._metadata_for(typed), typed)
             try:
-                written = list(_dataframe_to_data_files(self._metadata_for(typed), typed, self.io))
+                written = list(_dataframe_to_data_files(metadata, typed, self.io))
             except OverflowError as error:
                 raise SchemaError(
                     f"a partition of {self.location} would have a year outside 1 to 9999",
@@ -209,8 +250,22 @@ class IcebergVersion(IcebergFiles):
         if self.snapshot is None:
             return []
         with iceberg_errors("read", self.location):
-            tasks = self.table.scan(snapshot_id=self.snapshot.snapshot_id).plan_files()
+            tasks = list(self.table.scan(snapshot_id=self.snapshot.snapshot_id).plan_files())
+            for task in tasks:
+                if _is_in_nan_partition(task.file):
+                    task.delete_files |= self._deletes_in_nan_partitions
             return sorted(map(self.described, tasks), key=lambda file: file.id)
+
+    @cached_property
+    def _deletes_in_nan_partitions(self) -> set[Any]:
+        """pyiceberg misses these, since NaN equals nothing. Each names the files that it is for."""
+        return {
+            entry.data_file
+            for manifest in self.snapshot.manifests(self.io)
+            if manifest.content == ManifestContent.DELETES
+            for entry in manifest.fetch_manifest_entry(self.io)
+            if _is_in_nan_partition(entry.data_file)
+        }
 
     def entries(self) -> Iterator[Json]:
         logged = (
@@ -266,6 +321,43 @@ class IcebergVersion(IcebergFiles):
         if only_adds:
             return f"the files Iceberg appends {span} added"
         return f"a diff of the data files that changed {span}"
+
+
+def _as_stored(field: Any, older: Mapping[int, Any], partition: Mapping[int, Any]) -> Any:
+    """Return the field to ask pyiceberg for. It would read a NULL partition as the default."""
+    if field.field_id in older:
+        return field.model_copy(update={"field_type": older[field.field_id]})
+    if field.field_id in partition and partition[field.field_id] is None:
+        return field.model_copy(update={"initial_default": None})
+    return field
+
+
+def _with_file_names(metadata: Any, rows: pa.Table) -> tuple[Any, pa.Table]:
+    """A file spells `a b` as `a_x20b`. In a list of lists, pyiceberg would write NULL for it."""
+    schema = pa.schema(map(_with_file_name, rows.schema))
+    if schema.types == rows.schema.types:
+        return metadata, rows
+    columns = [
+        pa.chunked_array([chunk.view(type_) for chunk in column.chunks], type_)
+        for column, type_ in zip(rows.columns, schema.types, strict=True)
+    ]
+    renamed = metadata.model_copy(update={"schemas": [sanitize_column_names(metadata.schema())]})
+    return renamed, pa.table(columns, schema=schema)
+
+
+def _with_file_name(field: pa.Field) -> pa.Field:
+    type_ = field.type
+    if pa.types.is_struct(type_):
+        type_ = pa.struct(map(_with_file_name, type_))
+    elif pa.types.is_list(type_) or pa.types.is_large_list(type_):
+        of = pa.list_ if pa.types.is_list(type_) else pa.large_list
+        type_ = of(_with_file_name(type_.value_field))
+    return field.with_name(make_compatible_name(field.name)).with_type(type_)
+
+
+def _is_in_nan_partition(file: Any) -> bool:
+    values = (file.partition[index] for index in range(len(file.partition)))
+    return any(isinstance(value, float) and math.isnan(value) for value in values)
 
 
 def _bound(type_: Any, stored: bytes | None) -> Any:
