@@ -137,3 +137,14 @@ def test_a_test_that_asks_is_neither_proved_nor_assumed(project):
 
 def test_a_hooks_macro_may_alter_a_table_if_it_exists(project):
     assert "proved" not in verdicts(project, "", post_hook=["{{ retype(this) }}"])
+
+
+@pytest.mark.parametrize(("built", "verdict"), [("id integer", "proved"), (None, "unknown")])
+def test_the_columns_of_a_table_that_is_not_built_are_not_yet_known(project, built, verdict):
+    project.macros["macro.dbt_utils.default__star"]["macro_sql"] += (
+        "{{ get_columns_in_relation(r) }}"
+    )
+    project.model("first", "select id from {t}", built)
+    more = {"raw_code": "select {{ dbt_utils.star(ref('first')) }} from {{ ref('first') }}"}
+    project.model("m", "select * from {first}", more=more).test("not_null", "m", "id")
+    assert project.verdicts() == {"not_null_m_id": verdict}

@@ -666,7 +666,8 @@ KEEP = ["delete from {{ this }} where id < {{ model.config.meta.least }}"]
         (with_name_as_value, "eu", "europe", False),
         (looking(STAR, "id integer"), "id", "id, s", False),
         (looking(STAR, "id integer, s text"), "id", "id, s", True),
-        (looking(STAR, None), "id, s", "id, null as s", True),
+        (looking(STAR, "id integer, s text"), "id, s", "id, null as s", True),
+        (looking(STAR, None), "id, s", "id, null as s", False),
         (looking(TYPES, "id integer, c integer"), "id, id as c", "id, s as c", False),
         (looking(TYPES, "id integer, c text"), "id, id as c", "id, s as c", True),
         (looking(STAR, "id integer, c integer"), "id, id as c", "id, s as c", True),
@@ -735,3 +736,104 @@ def test_a_view_keeps_the_null_arrays_that_bigquery_empties(tmp_path, column, ve
         report(tmp_path, build, "view", "table", adapter="bigquery")["flows"][0]["verdict"]
         == verdict
     )
+
+
+def verdict_of(name, found):
+    return next(flow["verdict"] for flow in found["flows"] if flow["name"] == name)
+
+
+def add_macros(made, **bodies):
+    for name, body in bodies.items():
+        made.macros[f"macro.p.{name}"] = {"name": name, "package_name": "p", "macro_sql": body}
+
+
+@pytest.mark.parametrize(
+    ("call", "verdict"),
+    [
+        ("{{ days() }}", "unknown"),
+        ("{{ outer() }}", "unknown"),
+        ("{{ by_value() }}", "unknown"),
+        ("{{ context['da' ~ 'ys']() }}", "unknown"),
+        ("{{ by_var() }}", "unknown"),
+        ("{{ var('rendered') }}", "unknown"),
+        ("{{ by_function() }}", "unknown"),
+        ("{{ by_name() }}", "unknown"),
+        ("(select max(id) from {{ var('table') }})", "unknown"),
+        ("{{ steady() }} + days", "same"),
+    ],
+)
+def test_a_macro_counts_though_only_an_uncompiled_branch_calls_it(tmp_path, call, verdict):
+    template = f"select id from t {{% if is_incremental() %}} where id > {call} {{% endif %}}"
+    for side, days in (("old", 1), ("new", 2)):
+        (tmp_path / side).mkdir()
+        made = Manifest(tmp_path / side).source("t", "id integer")
+        add_macros(made, days=str(days), outer="{{ days() }}", by_var="{{ var('n') }}", steady="1")
+        add_macros(made, by_function="f()", udfs=f"create macro f() as {days}")
+        add_macros(made, by_value="{{ apply(days, 1) }}")
+        add_macros(made, by_name="(select max(id) from first)")
+        made.model("first", f"select id + {days} as id from {{t}}")
+        made.model(
+            "m", "select id from {t}", materialized="incremental", more={"raw_code": template}
+        )
+        values = {"n": days, "rendered": "{{ days() }}", "table": "main.first"}
+        (made.write() / "dbt_project.yml").write_text(json.dumps({"vars": values}))
+    words = ["dbt", "compare", str(tmp_path / "new"), "--state", str(tmp_path / "old"), "--json"]
+    assert verdict_of("m", json.loads(CliRunner().invoke(app, words).stdout)) == verdict
+
+
+@pytest.mark.parametrize(
+    ("built", "old", "new", "verdict"),
+    [
+        (None, ("id", "a"), ("id", "b"), "unknown"),
+        (None, ("id", "a"), ("id + 1", "a"), "unknown"),
+        (None, ("id", "a"), ("id", "a"), "same"),
+        ("id integer, n integer", ("id", "a"), ("id + 1", "b"), "same"),
+    ],
+)
+def test_a_macro_finds_no_columns_in_a_table_that_is_not_built(tmp_path, built, old, new, verdict):
+    def build(made, part):
+        value, left_out = part
+        add_macros(made, others="{{ adapter.get_columns_in_relation(table) }}")
+        made.model("first", f"select id, {value} as n from {{t}}", built)
+        template = f"select id {{{{ others(ref('first'), '{left_out}') }}}}"
+        made.model("m", "select id from {first}", more={"raw_code": template})
+
+    assert verdict_of("m", report(tmp_path, build, old, new)) == verdict
+
+
+@pytest.mark.parametrize(
+    "reader",
+    [
+        {"language": "python", "compiled_code": "pass", "raw_code": 'session.table("first")'},
+        {"depends_on": {"nodes": ["source.p.own"]}, "raw_code": "{% if is_incremental() %}"},
+    ],
+)
+def test_python_and_an_uncompiled_source_can_read_a_changed_table(tmp_path, reader):
+    def build(made, step):
+        made.source("own", relation_name='"db"."main"."first"')
+        made.model("first", f"select id + {step} as id from {{t}}")
+        made.model("m", "select 1 as id", materialized="incremental", more=reader)
+
+    assert verdict_of("m", report(tmp_path, build, 1, 2)) == "unknown"
+
+
+@pytest.mark.parametrize(("text", "is_same"), [("'from {first}'", False), ("1 /* it's */", True)])
+def test_the_name_of_a_moved_table_is_a_value_anywhere_in_a_text(tmp_path, text, is_same):
+    def build(made, alias):
+        more = {"relation_name": f"db.main.{alias}"}
+        made.model("first", "select id from {t}", alias=alias, more=more)
+        made.model("m", f"select {text} as c from {{first}} where 'a' = 'a'")
+
+    assert (verdict_of("m", report(tmp_path, build, "a", "b")) == "same") == is_same
+
+
+@pytest.mark.parametrize(
+    ("old", "verdict"), [("c\nUS \n", "unknown"), ("c\nUS\n\n", "unknown"), ("c\r\nUS", "same")]
+)
+def test_the_end_of_a_seed_counts_though_dbt_does_not_hash_it(tmp_path, old, verdict):
+    def build(made, text):
+        (made.path / "s.csv").write_bytes(text.encode())
+        more = {"resource_type": "seed", "original_file_path": "s.csv"}
+        made.model("s", "", "c text", more=more).model("m", "select c from {s}")
+
+    assert verdict_of("m", report(tmp_path, build, old, "c\nUS\n")) == verdict

@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from sureflow.project.dbt import hooks
-from sureflow.project.dbt.compilation import why_it_compiles_anew
+from sureflow.project.dbt.compilation import tags_of, why_it_compiles_anew
 from sureflow.project.dbt.incremental import filtered_inputs
 from sureflow.project.dbt.manifest import Json, Manifest, Node, called_macros
 
@@ -39,6 +39,7 @@ _NAMING = tuple(f"generate_{part}_name" for part in ("database", "schema", "alia
 _VAR = re.compile(r"""\bvar\b(?:\s*\(\s*\\*['"](\w+)\\*['"]\s*[,)])?""")
 """Its name is empty unless it is spelled out."""
 _READS_ITS_NODE = re.compile(r"\b(model|config)\s*[-.\[|,)}%]")
+_CALLS_BY_NAME = re.compile(r"\bcontext\s*(\[|\.get\b|\|)|\bdispatch\s*\([^,()]*[~+]")
 _READS_THE_GRAPH = re.compile(r"\bgraph\s*[-.\[|,)}%]")
 
 
@@ -96,15 +97,34 @@ class TableSettings:
         """A setting for each var that can decide its rows, and not show in its compiled SQL."""
         texts = [*self._uncompiled(node), *self._manifest.with_macros(called=_NAMING)]
         found: dict[str, object] = {}
-        for name in {name for text in texts for name in _VAR.findall(text)}:
+        for name, value in self._vars_behind(texts, values or {}).items():
             shown = f"var `{name}`" if name else "vars"
             if values is None:
                 found[f"{shown}, without the dbt_project.yml of each version, may have"] = object()
             else:
-                scopes = [values, *(each for each in values.values() if isinstance(each, dict))]
-                own = [each[name] for each in scopes if name in each]
-                found[shown] = values if not name or _VAR.search(str(own)) else own
+                found[shown] = value
         return found
+
+    def unseen_jinja(self, node: Node, values: Json | None) -> list[str]:
+        """All that may give SQL which a build runs for the node, and which the manifest lacks."""
+        texts = [*self._hooks(node), *(self._source(node) if self.compiles_anew(node) else ())]
+        return texts + [t for each in self._vars_behind(texts, values or {}).values() for t in each]
+
+    def _vars_behind(self, texts: list[str], values: Json) -> dict[str, list[str]]:
+        """The values of each var that they read. dbt renders those, so they can call macros."""
+        scopes = [values, *(each for each in values.values() if isinstance(each, dict))]
+        names, found = _VAR.findall("\n".join(texts)), dict[str, list[str]]()
+        for name in names:
+            if name not in found:
+                own = [each[name] for each in scopes if name in each] if name else [values]
+                # Its type counts too, and a tag shows the strings in a list or dictionary.
+                shown = [f"{{{{ {own!r} }}}}", *(each for each in own if isinstance(each, str))]
+                found[name] = shown + self._manifest.with_macros([str(own)])[1:]
+                names += _VAR.findall("\n".join(found[name]))
+        return found
+
+    def _hooks(self, node: Node) -> list[str]:
+        return [t for when in ("pre", "post") for t in hooks.hook_texts(node, self._manifest, when)]
 
     def of(self, node: Node, *, is_query: bool) -> dict[str, object]:
         if node.kind == "source":
@@ -185,6 +205,8 @@ class TableSettings:
             found["properties, which a hook or macro reads,"] = _declaration(node.raw)
         if any(map(_READS_THE_GRAPH.search, texts)):
             found["`graph`, which a hook or macro reads,"] = self._graph
+        if any(map(_CALLS_BY_NAME.search, texts)):
+            found["macros, which it calls by a computed name,"] = self._all_macros
         found["dispatched macro"] = [self._dispatched[t] for t in texts if t in self._dispatched]
         return found
 
@@ -193,6 +215,10 @@ class TableSettings:
         """What a `ref` with no version stands for."""
         raws = (node.raw for node in self._manifest.tables.values())
         return {r["name"].lower(): r["latest_version"] for r in raws if r.get("latest_version")}
+
+    @cached_property
+    def _all_macros(self) -> list[str]:
+        return self._manifest.with_macros(called=self._manifest.own_macros)
 
     @cached_property
     def _graph(self) -> str:
@@ -206,8 +232,10 @@ class TableSettings:
         return {text: sorted(called_macros(macro)) for text, macro in texts if "dispatch" in text}
 
     def _source(self, node: Node) -> list[str]:
-        """The manifest lacks the branch that was not compiled, so this stands for it."""
-        return [node.template, *self._manifest.with_macros(called=called_macros(node.raw))]
+        """The manifest lacks the branch that was not compiled, and does not list its macros."""
+        words = re.findall(r"\w+", " ".join(tags_of(node.template)))
+        called = [*called_macros(node.raw), *words]
+        return [node.template, *self._manifest.with_macros(called=called)]
 
     @cached_property
     def _run_hooks(self) -> dict[str, list[str]]:
@@ -244,7 +272,11 @@ class TableSettings:
         return found
 
     def _called_functions(self, node: Node) -> Iterator[tuple[str, list[str]]]:
-        texts, seen = [node.sql or "", node.template] if self._functions else [], set[str]()
+        if not self._functions:
+            return
+        header = str(node.config.get("sql_header") or "")
+        texts = [node.sql or "", node.template, header, *self.unseen_jinja(node, None)]
+        seen = set[str]()
         for text in texts:
             for name in {
                 name.lower() for name in hooks.CALLED.findall(text)

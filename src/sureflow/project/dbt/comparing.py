@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from sqlglot import exp
@@ -21,17 +22,16 @@ from sureflow.plan.rules import Table
 from sureflow.plan.traversal import all_subexpressions, bottom_up, tables
 from sureflow.project.dbt.checking import Checker
 from sureflow.project.dbt.compared_settings import TableSettings, location, names_of, project_vars
-from sureflow.project.dbt.hooks import hook_texts
 from sureflow.project.dbt.manifest import Json, Manifest, Node, called_macros
-from sureflow.project.dbt.reading import names_table, needed_word
 from sureflow.project.dbt.storage import empties_null_arrays, masks, partitioning
 from sureflow.project.dbt.table_facts import TableInfo
+from sureflow.project.dbt.table_names import COMMENT, names_table, needed_word, template_names_table
 from sureflow.prover.equivalence.origins import with_steady_calls_marked
 from sureflow.prover.equivalence.volatility import steady_columns
 from sureflow.report.changes import ChangeReport, Lost
 
 _NAME = re.compile(r"""'(?:[^']|'')*'|"([^"]+)"|(\w+)""")
-_JINJA_PREFIX = re.compile(r"\{\{[^{}]*\}\}\.")
+_TEXT = rf"{COMMENT}|'(?:[^']|'')*'|\$\$.*?\$\$"
 _READS_ROWS = re.compile(r"\b(run_query|load_result)\s*\(")
 
 
@@ -43,6 +43,10 @@ def compare_projects(
             f"one project is compiled for {old.adapter}, and the other for {new.adapter}",
             next_step="compile both for the same warehouse",
         )
+    # A state with no catalog is that of a project which is built.
+    is_listed = any(node.catalog for node in old.tables.values())
+    unbuilt = new.unbuilt | old.unbuilt if is_listed else new.unbuilt
+    old, new = replace(old, unbuilt=unbuilt), replace(new, unbuilt=unbuilt)
     checkers = [Checker(each, assume, settings) for each in (_on_todays_inputs(old, new), new)]
     before, after = (checker.check() for checker in checkers)
     # A state that is saved in the project's folder has no project file of its own.
@@ -52,13 +56,14 @@ def compare_projects(
     with deep_stack(None):
         first, second = map(_versions, checkers, values)
         second |= _with_recased_names(old, new, second)
+        second |= _with_padded_seeds(old, new, second)
         sources = (node.name for node in new.tables.values() if node.kind == "source")
         differing = {n for n in sources if n in first and first[n].settings != second[n].settings}
         while True:
             changes = compare_versions(first, second, errors_stop=False)
             differing.update(c.name for c in changes if c.verdict != "same")
             changed = differing.union(c.name for c in changes if c.is_edited)
-            reached = _reached_without_ref(checkers, second, changed)
+            reached = _reached_without_ref(checkers, second, changed, values[1])
             reached = reached or _compiled_too_early(checkers[1], first, second, differing, changed)
             if not reached:
                 break
@@ -191,7 +196,10 @@ def _has_forms(type_: t.Type, dialect: Dialect) -> bool:
 
 
 def _reached_without_ref(
-    checkers: Sequence[Checker], versions: Mapping[str, Version], changed: Collection[str]
+    checkers: Sequence[Checker],
+    versions: Mapping[str, Version],
+    changed: Collection[str],
+    values: Json | None,
 ) -> dict[str, Version]:
     """The models that name a changed table in or beside their SQL, or read it as a source."""
     stored = [
@@ -204,16 +212,18 @@ def _reached_without_ref(
     settings = TableSettings(manifest)
     for node in manifest.tables.values():
         declared = {node.id, *(p.id for p in reader.with_ephemerals(manifest.parents_of(node)))}
-        hooks = [text for when in ("pre", "post") for text in hook_texts(node, manifest, when)]
-        branches = node.template if node.materialized == "incremental" else ""
-        uncompiled = _JINJA_PREFIX.sub("", "\n".join([branches, *hooks]))
-        texts = (node.sql or "", uncompiled, f"'{node.file}'" * bool(node.file))
-        lowered = "\n".join(texts).lower()
+        jinja = settings.unseen_jinja(node, values) if node.kind != "source" else []
+        texts = [node.sql or "", f"'{node.file}'" * bool(node.file)]
+        texts += (each.relation for each in manifest.parents_of(node) if each.kind == "source")
+        if node.raw.get("language") == "python":
+            texts += re.findall(r"\w+", node.template)
+        lowered = "\n".join([*texts, *jinja]).lower()
         named = {
             f"input `{table.name}`, which it names without `ref`, may have": True
             for table, word, _ in stored
             if word in lowered and table.id not in declared and table.kind != "source"
             if any(names_table(text, table) for text in texts)
+            or any(template_names_table(text, table) for text in jinja)
         }
         words = settings.words_beside_query(node)
         named |= {
@@ -256,12 +266,19 @@ def _compiled_too_early(
 
 def _sql(node: Node, manifest: Manifest) -> str:
     """The compiled SQL, whatever schemas it was compiled for."""
-    sql = node.sql or node.raw.get("raw_code") or ""
-    for parent in sorted(manifest.parents_of(node), key=lambda each: -len(each.relation)):
+    parents = sorted(manifest.parents_of(node), key=lambda each: -len(each.relation))
+    names = {parent.relation: parent.name for parent in parents}
+
+    def renamed(found: re.Match[str]) -> str:
+        if (part := found[0]) in names:
+            return f"\0{names[part]}\0"
         # In a text, as `union_relations` has it, the name is a value.
-        sql = sql.replace(f"'{parent.relation}", f"'\0{location(parent) or parent.name}\0")
-        sql = sql.replace(parent.relation, f"\0{parent.name}\0")
-    return str(sql).strip()
+        for parent in parents:
+            part = part.replace(parent.relation, f"\0{location(parent) or parent.name}\0")
+        return part
+
+    pattern = "|".join([*map(re.escape, names), _TEXT])
+    return re.sub(pattern, renamed, node.sql or node.template, flags=re.S).strip()
 
 
 def _declared_types(node: Node) -> list[tuple[str, str | None]]:
@@ -303,6 +320,24 @@ def _with_recased_names(
         if words:
             settings = {f"spelling of `{word}`": True for word in words}
             found[second.name] = versions[second.name].with_settings(settings)
+    return found
+
+
+def _with_padded_seeds(
+    old: Manifest, new: Manifest, versions: dict[str, Version]
+) -> dict[str, Version]:
+    """dbt hashes a seed without the white space around it, which can be a value or a row."""
+
+    def padding(manifest: Manifest, id_: str) -> tuple[str, str]:
+        file = manifest.root / (manifest.tables[id_].raw.get("original_file_path") or "")
+        text = file.read_text(encoding="utf-8", errors="replace").removesuffix("\n")
+        return text.removesuffix(text.lstrip()), text.removeprefix(text.rstrip())
+
+    found = {}
+    for id_, node in new.tables.items():
+        with suppress(OSError):  # A saved state may be a manifest alone.
+            if node.kind == "seed" and id_ in old.tables and padding(old, id_) != padding(new, id_):
+                found[node.name] = versions[node.name].with_settings({"file": object()})
     return found
 
 

@@ -51,8 +51,8 @@ def why_it_compiles_anew(node: Node, manifest: Manifest) -> str | None:
     own = [tag for text in (template, *arguments.values()) for tag in _deciding_tags(str(text))]
     known = (manifest.macros.get(f"macro.dbt_utils.{name}", {}) for name in _ASK_FOR_MESSAGES)
     skipped = [macro.get("macro_sql") for macro in known]
-    macros = (text for text in manifest.with_macros(own)[len(own) :] if text not in skipped)
-    tags = own + [tag for text in macros for tag in _deciding_tags(text)]
+    macros = manifest.with_macros(own)[len(own) :]
+    tags = own + [tag for text in macros if text not in skipped for tag in _deciding_tags(text)]
     own_name = re.compile(rf"""(['"]){re.escape(node.raw.get("alias") or node.name)}\1""")
     tags += [own_name.sub("this", tag) for tag in own if re.search(_LOOKS_UP, tag)]
     for subject, patterns in _ASKS_ABOUT.items():
@@ -60,6 +60,12 @@ def why_it_compiles_anew(node: Node, manifest: Manifest) -> str | None:
             return (
                 f"its Jinja asks about {subject}, so a build may run other SQL than the manifest's"
             )
+    unbuilt = [parent.name for parent in manifest.parents_of(node) if parent.id in manifest.unbuilt]
+    if unbuilt and any(re.search(_LOOKS_UP, text) for text in (*own, *macros)):
+        return (
+            f"its Jinja looks at a table, and the catalog does not show that `{unbuilt[0]}` was"
+            " built, so a build may run other SQL than the manifest's"
+        )
     return None
 
 
@@ -76,10 +82,10 @@ def _deciding_tags(text: str) -> tuple[str, ...]:
     text = _COMMENT.sub(lambda tag: tag[1] or "", text)
     while (shorter := _UNSEEN.sub(unless_it_matters, text)) != text:
         text = shorter
-    return tuple(_tags(text))
+    return tuple(tags_of(text))
 
 
-def _tags(text: str) -> Iterator[str]:
+def tags_of(text: str) -> Iterator[str]:
     """A `}}` in a string or after a nested dictionary ends no tag."""
     end = 0
     while start := _TAG_START.search(text, end):

@@ -33,7 +33,7 @@ _OTHER_NULLS = {
     "clickhouse": "an outer join fills in defaults there, and not NULL",
 }
 _TAG = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.S)
-_ALIASED = re.compile(r"=\s*(?:\w+\.)?(\w+)\s*-?%\}")
+_VALUE = re.compile(r"(?:(\w+)\.)?(\w+)")
 _CALLED = re.compile(r"""\w+(?=\s*\(|['"])""")
 """A name that a macro calls, or quotes for `dispatch`."""
 _EMPTIED = re.compile(r"\swhere false limit 0\)")
@@ -140,6 +140,8 @@ class Manifest:
     name: str = ""
     """Of the project, as against the packages that it installs."""
     functions: Mapping[str, Json] = field(default_factory=dict)
+    unbuilt: frozenset[str] = frozenset()
+    """The ids of the project's tables that may not have existed when it was compiled."""
 
     @cached_property
     def own_macros(self) -> frozenset[str]:
@@ -181,7 +183,11 @@ class Manifest:
                 if self._is_own(macro):
                     sources[id_] = macro.get("macro_sql") or ""
                     tags = "".join(_TAG.findall(sources[id_]))
-                    names += _CALLED.findall(tags) + _ALIASED.findall(tags)
+                    names += _CALLED.findall(tags)
+                    # Any other name may be a macro that is passed on as a value.
+                    near = (macro.get("package_name"), self.name, "dbt")
+                    for package, word in set(_VALUE.findall(tags)):
+                        names += (f"macro.{p}.{word}" for p in ([package] if package else near))
         return [*texts, *(sources[id_] for id_ in sorted(sources))]
 
     def parents_of(self, node: Node) -> list[Node]:
@@ -246,6 +252,11 @@ def load_manifest(path: Path, dialect: str | None = None) -> Manifest:
         tuple(map(int, re.findall(r"\d+", version)[:3])),
         str((manifest.get("metadata") or {}).get("project_name") or ""),
         manifest.get("functions") or {},
+        frozenset(
+            id_
+            for id_, node in tables.items()
+            if not (node.catalog or node.kind == "source" or node.materialized == "ephemeral")
+        ),
     )
 
 

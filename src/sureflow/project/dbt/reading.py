@@ -1,13 +1,11 @@
 """The plan of each model and test, over tables that are named as the project names them."""
 
 import functools
-import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 
 from sureflow.errors import BindError, Diagnostic
 from sureflow.errors.diagnostic import UserText
@@ -70,7 +68,7 @@ class Reader:
         self._assumed = Assumed(settings, assume)
         self._functions = own_functions(manifest)
         self._types: dict[str, Type] = {}
-        self._built = {_path(node): node for node in manifest.tables.values() if node.catalog}
+        self._built = {lookup_name(node): node for node in manifest.tables.values() if node.catalog}
         self._readers: dict[str, list[Node]] = defaultdict(list)
         for node in (*manifest.tables.values(), *manifest.tests):
             for parent in node.parents:
@@ -78,7 +76,7 @@ class Reader:
 
     def stored(self, node: Node) -> Schema:
         """The columns of a table that is not known by its query."""
-        built = node if node.catalog else self._built.get(_path(node))
+        built = node if node.catalog else self._built.get(lookup_name(node))
         if built and built.catalog:
             return self._schema(built.catalog.items())
         return self._guessed(node)
@@ -117,7 +115,7 @@ class Reader:
         """dbt orders only what is named by `ref`, so any other table is read with no rules."""
         declared = self.with_ephemerals(parents or self.manifest.parents_of(node))
         declared = [parent for parent in declared if parent.name in self.schemas]
-        names = {_path(parent): parent.name for parent in declared}
+        names = {lookup_name(parent): parent.name for parent in declared}
         sql = _with_plain_names(sql, declared)
         lowered = sql.lower()
         _refuse_twins(declared, lowered)
@@ -243,9 +241,13 @@ class Reader:
         readers = [reader for reader in self._readers[node.id] if reader.sql]
         for reader in readers:
             sql = _with_plain_names(reader.sql or "", [node])
-            find = functools.partial(columns_read, sql, _path(node), self.dialect, reader.catalog)
+            find = functools.partial(
+                columns_read, sql, lookup_name(node), self.dialect, reader.catalog
+            )
             with suppress(BindError):
-                for name in self._cache.get(("columns", sql, _path(node), reader.catalog), find):
+                for name in self._cache.get(
+                    ("columns", sql, lookup_name(node), reader.catalog), find
+                ):
                     types.setdefault(name, UNKNOWN)
         types[OTHER_COLUMNS] = UNKNOWN
         self.schemas[node.name] = Schema(tuple(Field(*item) for item in types.items()))
@@ -301,7 +303,7 @@ def _refuse_twins(tables: Collection[Node], lowered_sql: str) -> None:
                 raise BindError(message, code="SF104", next_step="rename one")
 
 
-def _path(node: Node) -> str:
+def lookup_name(node: Node) -> str:
     """The name under which the binder looks a table up."""
     if not _DOTTED.fullmatch(node.relation):
         return "external_" + re.sub(r"\W", "_", node.id).lower()
@@ -313,30 +315,9 @@ def _unquoted(dotted: str) -> str:
     return ".".join(p[1:-1].replace('""', '"') if p[0] in '"`[' else p for p in parts).lower()
 
 
-def needed_word(table: Node) -> str:
-    """What SQL in lower case must contain to name the table. A glob for its file needs nothing."""
-    return "" if table.file else _path(table).rpartition(".")[2]
-
-
-def names_table(sql: str, table: Node) -> bool:
-    """Whether `sql` may read the table, by its file, its name, or one that a session completes."""
-    if file := table.file:
-        paths = map(posixpath.normpath, re.findall(r"'([^'\s]*[./][^'\s]*)'", sql))
-        if any(fnmatchcase(file, path) or path.startswith(f"{file}/") for path in paths):
-            return True
-    path, sql = _path(table), sql.lower()
-    if (last := path.rpartition(".")[2]) not in sql:
-        return False
-    dotted = {_unquoted(name) for name in _DOTTED.findall(sql) if last in name} - {last}
-    name = rf"""["`]?\b{re.escape(last)}\b["`]?"""
-    is_bare = re.search(rf"\b(from|join)\s+{name}(?![.\"`])", re.sub(r"--.*", "", sql))
-    is_cte = re.search(rf"{name}\s+as\s*(\w+\s*){{0,2}}\(", sql)
-    return bool(is_bare and not is_cte) or any(f".{path}".endswith(f".{n}") for n in dotted)
-
-
 def _with_plain_names(sql: str, tables: Iterable[Node]) -> str:
     """dbt-duckdb spells an external source as a file's name, or as a call that reads it."""
     for node in sorted(tables, key=lambda node: -len(node.relation)):
         if not _DOTTED.fullmatch(node.relation):
-            sql = sql.replace(node.relation, _path(node) + "\n" * node.relation.count("\n"))
+            sql = sql.replace(node.relation, lookup_name(node) + "\n" * node.relation.count("\n"))
     return sql
