@@ -1,10 +1,11 @@
 import io
 import zipfile
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal as D
 
 import openpyxl
 import pytest
+from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
 
 from sureflow.errors import StoreError
 from tests.support.files import read_content
@@ -124,3 +125,115 @@ def test_a_number_too_large_for_its_date_format_is_a_warning(format_, codes):
     rows = [["k", "v"], ["a", 20240131], ["b", "#VALUE!"]]
     read = read_content(workbook({"B2": format_}, data=rows), "f.xlsx")
     assert [each.code for each in read.warnings] == codes
+
+
+def edited(content, changes):
+    """The workbook with these pieces of its XML replaced."""
+    with (
+        zipfile.ZipFile(io.BytesIO(content)) as old,
+        zipfile.ZipFile(saved := io.BytesIO(), "w") as new,
+    ):
+        parts = {name: old.read(name).decode() for name in old.namelist()}
+        for before, after in changes.items():
+            assert any(before in text for text in parts.values())
+            parts = {name: text.replace(before, after) for name, text in parts.items()}
+        for name, text in parts.items():
+            new.writestr(name, text)
+    return saved.getvalue()
+
+
+def with_rows(xml, shared=""):
+    """A sheet with the columns `k` and `v`, whose records are this XML."""
+    changes = {"</sheetData>": xml + "</sheetData>"}
+    if shared:
+        changes["</Types>"] = (
+            f'<Override PartName="/xl/texts.xml" ContentType="{SHARED_STRINGS}"/></Types>'
+        )
+    content = edited(workbook(data=[["k", "v"]]), changes)
+    with zipfile.ZipFile(saved := io.BytesIO(content), "a") as archive:
+        archive.writestr("xl/texts.xml", f'<sst xmlns="{SHEET_MAIN_NS}">{shared}</sst>')
+    return saved.getvalue()
+
+
+def records(*cells):
+    return "".join(f"<row><c><v>1</v></c>{cell}</row>" for cell in cells)
+
+
+@pytest.mark.parametrize(
+    ("saved", "text"),
+    [
+        ("a_x000D_b", "a\rb"),
+        ("_x005F_x000D_", "_x000D_"),
+        ("First_x005F_x0020_Name", "First_x0020_Name"),
+        ("ax005F_b", "ax005F_b"),
+        ("_xD83D__xde00_ a_x00A0_b", "😀 a\u00a0b"),
+        ("_xD83D_", "_xD83D_"),
+    ],
+)
+def test_escapes_mean_the_same_in_each_kind_of_text_cell(saved, text):
+    rows = records(
+        '<c t="s"><v>0</v></c>',
+        f'<c t="inlineStr"><is><r><t>{saved}</t></r><rPh><t>reading</t></rPh></is></c>',
+        f'<c t="str"><f>A1</f><v>{saved}</v></c>',
+        f'<c t="inlineStr"><v>{saved}</v></c>',
+    )
+    content = with_rows(rows, shared=f"<si><t>{saved}</t></si>")
+    assert read_content(content, "f.xlsx").column("v") == [text] * 4
+
+
+@pytest.mark.parametrize(
+    ("format_", "value"),
+    [
+        *((each, 45322) for each in ("#,##0.00 USD", "CHF 0.00", "0 km", "Standard", "0*s")),
+        *((each, date(2024, 1, 31)) for each in ('"a;b" d.m.yy', "yyyy-mm-01", 'd "h" mmm')),
+        *((each, datetime(2024, 1, 31)) for each in ("d/m h:mm:ss.000", "d/m h:00")),
+    ],
+)
+def test_only_a_date_format_makes_a_number_a_date(format_, value):
+    content = workbook({"B2": format_}, data=[["k", "v"], ["a", 45322]])
+    assert read_content(content, "f.xlsx").column("v") == [value]
+
+
+@pytest.mark.parametrize("number", [27, 31, 57, 81])
+def test_the_built_in_date_formats_of_asian_versions(number):
+    content = workbook({"B2": "mm-dd-yy"}, data=[["k", "v"], ["a", 45322]])
+    content = edited(content, {'numFmtId="14"': f'numFmtId="{number}"'})
+    assert read_content(content, "f.xlsx").column("v") == [date(2024, 1, 31)]
+
+
+@pytest.mark.parametrize(
+    ("saved", "value"),
+    [
+        ("2024-01-31T00:00:00.000Z", date(2024, 1, 31)),
+        ("2024-01-31T10:00:00.123999", datetime(2024, 1, 31, 10, 0, 0, 123999)),
+        ("2024-01-31T00:00:00+02:00", datetime(2024, 1, 30, 22, tzinfo=UTC)),
+    ],
+)
+def test_a_date_that_is_saved_in_iso_8601(saved, value):
+    content = with_rows(records(f'<c t="d"><v>{saved}</v></c>'))
+    assert read_content(content, "f.xlsx").column("v") == [value]
+
+
+def test_no_cell_is_lost_by_its_place_in_the_file():
+    row = '<row r="2"><c r="B2"><v>5</v></c><c r="A2"><v>4</v></c></row>'
+    assert read_content(with_rows(row), "f.xlsx").rows == [(4, 5)]
+    with pytest.raises(StoreError, match="row 2 is saved after row 2"):
+        read_content(with_rows(row * 2), "f.xlsx")
+    with pytest.raises(StoreError, match="A2 is saved with two values"):
+        read_content(with_rows(row.replace("B2", "A2")), "f.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("results", "flag", "codes"), [("00", "1", ["SF557"]), ("07", "1", []), ("00", "0", [])]
+)
+def test_zeros_that_stand_in_for_results_are_a_warning(results, flag, codes):
+    rows = records(*(f"<c><f>A2*5</f><v>{result}</v></c>" for result in results))
+    content = edited(with_rows(rows), {'fullCalcOnLoad="1"': f'fullCalcOnLoad="{flag}"'})
+    assert [each.code for each in read_content(content, "f.xlsx").warnings] == codes
+
+
+def test_a_text_formula_without_a_result_is_not_empty_text():
+    content = with_rows(records('<c t="str"><f>""</f><v/></c>'))
+    assert read_content(content, "f.xlsx").rows == [(1, None)]
+    with pytest.raises(StoreError, match="B2 has no saved result"):
+        read_content(edited(content, {"<v/>": ""}), "f.xlsx")

@@ -1,12 +1,10 @@
 """A sheet of an xlsx workbook."""
 
-import datetime
 import io
 import itertools
 import re
 import statistics
 import warnings
-import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -20,18 +18,16 @@ from sureflow.errors.diagnostic import suggest
 from sureflow.io.files import limits
 from sureflow.io.files.cells import Block, Input
 from sureflow.io.files.headers import SAMPLE_ROWS, Row, read_header
-from sureflow.io.files.input_files import CHUNK_BYTES
+from sureflow.io.files.xlsx_cells import Cells, shared_texts
 
 _BLOCK_CELLS = 200_000
 _TOO_WIDE = "it has a value to the right of the last column"
-_UNCOMPUTED = re.compile(rb"(?:[/:]f>|<f [^<>]*/>)\s*(?:<v\s*/>|<v></v>)?\s*</(?:\w+:)?c>")
-_DOUBTFUL = re.compile(r"\s*[-+−]?[1-9]\d{0,2}[.,]\d{3}\s*")
-_ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f])_")
+_ASKS_TO_RECALCULATE = re.compile(rb"""fullCalcOnLoad\s*=\s*["'](?:1|true)""")
 
 
 class Sheet:
     def __init__(self, file: Input) -> None:
-        self._file, self._options, self._texts = file, file.options, dict[int, str]()
+        self._file, self._options = file, file.options
         with file.part.open() as stream:
             self._packed = stream.read()
 
@@ -39,10 +35,12 @@ class Sheet:
         """The first block is empty, so that the names cost no reading of records."""
         file, skip = self._file, self._options.skip or 0
         with self._errors():
-            sheet = self._choose(self._open(values=True))
-            self._texts.clear()
-            formulas = self._open(values=False)[sheet.title] if self._may_lack_results() else None
-            rest = (row for row in self._rows(sheet, formulas) if row.line > skip)
+            reader = self._open()
+            sheet = Cells(file, self._choose(reader.wb))
+            is_stale = _ASKS_TO_RECALCULATE.search(
+                reader.archive.read(reader.parser.workbook_part_name)
+            )
+            rest = (row for row in sheet.rows() if row.line > skip)
             head = list(itertools.islice(rest, SAMPLE_ROWS))
         # A sheet saves no empty cells, so its rows are filled up to the width that most have.
         reaches = [row.reach for row in head] or [0]
@@ -69,7 +67,10 @@ class Sheet:
             )
             file.found.blank_rows += rows[-1].line - line - len(rows)
             line = rows[-1].line
-        file.found.text_numbers |= {names[i]: text for i, text in self._texts.items() if i < width}
+        texts = sheet.text_numbers.items()
+        file.found.text_numbers |= {names[i]: text for i, text in texts if i < width}
+        if is_stale:
+            sheet.warn_of_placeholders()
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
@@ -84,12 +85,12 @@ class Sheet:
             advice = "fetch the file again, or save it as xlsx without a password"
             raise self._file.error("SF551", None, message, advice, str(error)) from None
 
-    def _open(self, *, values: bool) -> Any:
+    def _open(self) -> Any:
         from openpyxl.reader.excel import ExcelReader
-        from openpyxl.xml.constants import ARC_STYLE, STYLES_TYPE, WORKSHEET_TYPE
+        from openpyxl.xml.constants import ARC_STYLE, SHARED_STRINGS, STYLES_TYPE, WORKSHEET_TYPE
 
         packed = io.BytesIO(self._packed)
-        reader: Any = ExcelReader(packed, read_only=True, data_only=values, keep_links=False)
+        reader: Any = ExcelReader(packed, read_only=True, keep_links=False)
         members, place = reader.archive.NameToInfo, self._file.part.place()
         unpacked = sum(member.file_size for member in members.values())
         limits.check_expansion(unpacked, len(self._packed), place)
@@ -100,27 +101,19 @@ class Sheet:
             raise limits.past_limit(what, place, "save the sheet as CSV")
         for styles in reader.package.findall(STYLES_TYPE):  # openpyxl tries only their usual name
             members[ARC_STYLE] = members.get(styles.PartName[1:]) or members.get(ARC_STYLE)
+        if texts := reader.package.find(SHARED_STRINGS):
+            with reader.archive.open(texts.PartName[1:]) as source:
+                reader.shared_strings = list(shared_texts(source))
+        reader.read_strings = lambda: None  # openpyxl would read them again, in its own way
         reader.read()
-        for sheet in reader.wb.worksheets:
-            sheet.reset_dimensions()  # some programs state fewer rows than they write
-        return reader.wb
-
-    def _may_lack_results(self) -> bool:
-        """Whether it is worth reading the sheet a second time, for its formulas."""
-        with zipfile.ZipFile(io.BytesIO(self._packed)) as archive:
-            for name in archive.namelist():
-                with archive.open(name) as file:
-                    chunk = b""
-                    while more := file.read(CHUNK_BYTES):
-                        if _UNCOMPUTED.search(chunk := chunk[-200:] + more):
-                            return True
-        return False
+        return reader
 
     def _choose(self, book: Any) -> Any:
         sheets, wanted = book.worksheets, self._options.sheet
         if wanted is None:
             shown = [sheet for sheet in sheets if sheet.sheet_state == "visible"] or sheets
-            heads = [(s, list(itertools.islice(self._rows(s, None), SAMPLE_ROWS))) for s in shown]
+            glances = [(s, Cells(self._file, s, glance=True).rows()) for s in shown]
+            heads = [(s, list(itertools.islice(rows, SAMPLE_ROWS))) for s, rows in glances]
             filled = [sheet for sheet, rows in heads if rows]
             tables = [sheet for sheet, rows in heads if not _is_prose(rows)]
             found = tables or filled or shown[:1]
@@ -136,51 +129,6 @@ class Sheet:
         if wanted is None and sheets[1:]:
             self._file.found.notes.append(f"sheet {found[0].title!r}")
         return found[0]
-
-    def _rows(self, sheet: Any, formulas: Any) -> Iterator[Row]:
-        written = formulas.iter_rows() if formulas else itertools.repeat(())
-        for line, (cells, sources) in enumerate(zip(sheet.iter_rows(), written, strict=False), 1):
-            for cell, source in zip(cells, sources, strict=False):
-                if source.data_type == "f" and cell.value is None and cell.data_type == "n":
-                    message = f"the formula in {source.coordinate} has no saved result"
-                    advice = "open the workbook in a spreadsheet program, and save it"
-                    raise self._file.error("SF551", line, message, advice)
-            row = Row(line, [self._text(cell) for cell in cells], line)
-            if row.filled:
-                yield row
-
-    def _text(self, cell: Any) -> str:
-        match value := cell.value:
-            case None:
-                return ""
-            case bool():
-                return str(value).lower()
-            case int() | float():
-                text = repr(value).removesuffix(".0")
-                if re.fullmatch("00+", cell.number_format or "") and text.isdigit():
-                    return text.zfill(len(cell.number_format))
-                return text.replace(".", self._options.decimal or ".")
-            case datetime.datetime() if value.time() == datetime.time():
-                shows_time = "h" in (cell.number_format or "").lower()
-                return str(value if shows_time else value.date())
-            case str():
-                if _DOUBTFUL.fullmatch(value):
-                    self._texts.setdefault(cell.column - 1, value.strip())
-                if value == "#VALUE!":
-                    self._warn_if_dated(cell)
-                return _ESCAPE.sub(lambda found: chr(int(found[1], 16)), value)
-            case _:
-                return str(value)
-
-    def _warn_if_dated(self, cell: Any) -> None:
-        """openpyxl puts #VALUE! in place of a number that is too large for a date."""
-        from openpyxl.styles.numbers import is_date_format
-
-        if is_date_format(cell.number_format):
-            message = "a cell with a date format has no date, and is read as #VALUE!"
-            cause = f"{cell.coordinate} holds that error, or a number such as 20240131"
-            advice = "correct the cell, or give it a number format"
-            self._file.found.warn("SF557", self._file.part.place(cell.row), message, cause, advice)
 
 
 def _is_prose(rows: list[Row]) -> bool:
