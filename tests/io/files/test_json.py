@@ -169,3 +169,9 @@ def test_a_declared_field_that_no_record_has_is_null():
     assert (warning.code, "`cupon`" in warning.cause) == ("SF556", True)
     with pytest.raises(SchemaError, match="has no column `b`"):
         read_content('{"a":1}', "f.jsonl", {"b": t.Field("b", t.INT64, nullable=False)})
+
+
+@pytest.mark.parametrize("blank", ["\\u00a0", "\u00a0", "\\f", "\\u0020"])
+def test_a_blank_string_among_dates_is_not_null(blank):
+    found = read_content(f'{{"v": "2024-01-31"}}\n{{"v": "{blank}"}}\n', "f.jsonl")
+    assert found.column("v") == ["2024-01-31", json.loads(f'"{blank}"')]

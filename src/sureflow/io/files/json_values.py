@@ -105,8 +105,9 @@ class JsonEvidence(Evidence):
         if self._declared is None:
             self._shape.add(texts)
         if self.open and len(strings := texts.filter(pc.starts_with(texts, '"')).unique()):
-            self._has_empty |= numbers.matches(strings, r'"( |\\[nrt])*"').true_count > 0
-            super().add(plain_texts(strings))
+            plain = plain_texts(strings)
+            self._has_empty |= trimmed(plain, None).null_count > 0
+            super().add(plain)
 
     def settle(
         self, name: str, place: Place, shown: set[str], found: Findings
