@@ -36,7 +36,7 @@ class Sheet:
         file, skip = self._file, self._options.skip or 0
         with self._errors():
             reader = self._open()
-            sheet = Cells(file, self._choose(reader.wb))
+            sheet = Cells(file, reader, self._choose(reader))
             is_stale = _ASKS_TO_RECALCULATE.search(
                 reader.archive.read(reader.parser.workbook_part_name)
             )
@@ -108,11 +108,11 @@ class Sheet:
         reader.read()
         return reader
 
-    def _choose(self, book: Any) -> Any:
-        sheets, wanted = book.worksheets, self._options.sheet
+    def _choose(self, reader: Any) -> Any:
+        sheets, wanted = reader.wb.worksheets, self._options.sheet
         if wanted is None:
             shown = [sheet for sheet in sheets if sheet.sheet_state == "visible"] or sheets
-            glances = [(s, Cells(self._file, s, glance=True).rows()) for s in shown]
+            glances = [(s, Cells(self._file, reader, s, glance=True).rows()) for s in shown]
             heads = [(s, list(itertools.islice(rows, SAMPLE_ROWS))) for s, rows in glances]
             filled = [sheet for sheet, rows in heads if rows]
             tables = [sheet for sheet, rows in heads if not _is_prose(rows)]

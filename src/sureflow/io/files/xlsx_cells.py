@@ -81,8 +81,8 @@ def _iso_moment(text: str) -> Any:
 class Cells:
     """Reads one of openpyxl's read-only sheets. A `glance` only shows what kind of sheet it is."""
 
-    def __init__(self, file: Input, sheet: Any, *, glance: bool = False) -> None:
-        self._file, self._sheet, self._glance = file, sheet, glance
+    def __init__(self, file: Input, reader: Any, sheet: Any, *, glance: bool = False) -> None:
+        self._file, self._reader, self._sheet, self._glance = file, reader, sheet, glance
         self._format = cache(self._format_of)
         self.text_numbers: dict[int, str] = {}
         """For each column, the first cell such as `1.500` that was saved as text."""
@@ -92,7 +92,8 @@ class Cells:
     def rows(self) -> Iterator[Row]:
         """Yield the rows that are not blank."""
         line = last = 0
-        with self._sheet._get_source() as source:
+        parts = {sheet.name: part.target for sheet, part in self._reader.parser.find_sheets()}
+        with self._reader.archive.open(parts[self._sheet.title]) as source:
             for element in _elements(source, _ROW):
                 line = int(float(element.get("r", line + 1)))
                 if (row := Row(line, self._texts(element, line), line)).filled:
@@ -128,7 +129,7 @@ class Cells:
         if inline is not None:
             kind, text = "inlineStr", _rich_text(inline)
         elif kind == "s" and value:
-            text = self._sheet._shared_strings[int(value)]
+            text = self._reader.shared_strings[int(value)]
         else:
             text = _unescaped(value or "")
         if cell.find(_FORMULA) is not None and not self._glance:
