@@ -58,3 +58,25 @@ def test_a_range_that_overlaps_an_earlier_one_warns_unless_the_table_was_emptied
     assert warning["message"].endswith("a second time for d=2")
     folder.sql("DELETE FROM t")
     assert not warns(folder, "--restart")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("default", "given", "doubles"),
+    [
+        ("2", [], True),
+        ("1", ["d=2", "region=eu"], True),
+        ("${DAY}", [], True),
+        ("2", ["region=us"], False),
+    ],
+)
+def test_an_earlier_run_counts_however_it_got_its_values(
+    folder, monkeypatch, default, given, doubles
+):
+    text = DAILY.replace(" {d: 1}", f"\n  region: eu\n  d: {default}")
+    folder.project(text % "mode: append, columns: {d: d, at: now()}")
+    monkeypatch.setenv("DAY", "2")
+    folder.csv("1", "d / 1").csv("2", "d / 2").run(*(f"--param={each}" for each in given))
+    monkeypatch.setenv("DAY", "3")
+    found = [each["message"][-3:] for each in folder.sureflow("backfill d 1 2").json["warnings"]]
+    assert found == ["d=2"] * doubles

@@ -19,6 +19,7 @@ from sureflow.project.commands import Commands, Finished
 from sureflow.project.document import read_text, texts_in
 from sureflow.project.loading import Selection
 from sureflow.project.names import Names
+from sureflow.project.run_context import had_params
 from sureflow.project.sources import Sources, row_count
 from sureflow.project.values import parameter_values
 from sureflow.redaction import is_secret_name, redact
@@ -49,8 +50,8 @@ class Backfill:
     _first_inputs: dict[str, str] = field(default_factory=dict)
     _loaded_before: dict[str, int] = field(default_factory=dict)
     """By table, how many values it had when the backfill started over."""
-    _earlier_runs: dict[str, str] = field(default_factory=dict)
-    """The value that each earlier run had, by its id."""
+    _earlier_runs: dict[str, Json] = field(default_factory=dict)
+    """What each earlier run was asked to do, by its id."""
     _appended: Counter[str] = field(default_factory=Counter)
     """By table, the rows that this call has appended with no key."""
 
@@ -80,7 +81,7 @@ class Backfill:
             if stored["project"] == version:
                 self._first_inputs = stored.get("inputs", {})
             self._require_rows(stored.get("rows", []))
-            self._earlier_runs = dict(self._values_of_runs())  # before new runs prune them
+            self._earlier_runs = dict(self._requests_of_runs())  # before new runs prune them
             yield from self._run_rest(values, stored, version, path)
         finally:
             lock.release()
@@ -183,21 +184,20 @@ class Backfill:
         self.runs.append({"value": value, "id": report.run_id, **verdict, "written": written})
         return finished
 
-    def _values_of_runs(self) -> Iterator[tuple[str, str]]:
-        """The id and the value of each run whose other parameters were those of this backfill."""
+    def _requests_of_runs(self) -> Iterator[tuple[str, Json]]:
         runs = Runs(self.commands.state_dir)
         for run_id in runs.ids():
             with suppress(StoreError), closing(runs.open(run_id)) as state:
-                params = state.get("request", {}).get("selection", {}).get("params", {})
-                if params == {**self.selection.params, self.param: params.get(self.param)}:
-                    yield run_id, params[self.param]
+                if request := state.get("request"):
+                    yield run_id, request
 
     def _appended_again(self, finished: Finished, value: str) -> Iterator[Diagnostic]:
         """An append with no key knows a repeat only if its rows are the very same."""
         graph, position = finished.checked.graph, len(self.skipped) + len(self.runs)
         results = (flow for flow in finished.report.flows if flow.outcome == "published")
         written = {(t.flow, t.table): t.written for flow in results for t in flow.tables}
-        tries = {run_id for run_id, its_value in self._earlier_runs.items() if its_value == value}
+        spec, given = self.commands.project.spec, {**self.selection.params, self.param: value}
+        tries = {run for run, asked in self._earlier_runs.items() if had_params(spec, asked, given)}
         with closing(graph):
             for flow, table in _plain_appends(graph):
                 if not (rows := written.get((flow.name, str(table)))):

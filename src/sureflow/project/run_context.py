@@ -6,7 +6,7 @@ from typing import Any
 
 from sureflow.errors import ProjectChangedError
 from sureflow.plan.fingerprint import digest
-from sureflow.project.document import texts_in
+from sureflow.project.document import Text, texts_in
 from sureflow.project.spec import ProjectSpec
 from sureflow.redaction import is_secret_name, redact
 
@@ -40,6 +40,24 @@ def default_digests(spec: ProjectSpec, given: Container[str]) -> dict[str, str]:
         for name, text in spec.params.items()
         if name not in given and not text.variables
     }
+
+
+def had_params(spec: ProjectSpec, request: Mapping[str, Any], given: Mapping[str, str]) -> bool:
+    """Whether a run had the values that `given` and today's defaults make, however it got them."""
+    then, defaults = request["selection"]["params"], request.get("defaults", {})
+    variables, today = request.get("variables", {}), variable_digests(spec, ())
+
+    def had(name: str, default: Text) -> bool:
+        value = given.get(name, default)
+        if name in then:
+            return bool(then[name] == value)
+        if name in defaults:
+            return bool(defaults[name] == _value_digest(value))
+        if all(variables.get(each) == today.get(each) for each in default.variables):
+            return value == default
+        return _value_digest(value) in map(variables.get, default.variables)
+
+    return all(had(name, default) for name, default in spec.params.items())
 
 
 def require_same_options(spec: ProjectSpec, request: Mapping[str, Any], run: str) -> None:
