@@ -221,6 +221,21 @@ def test_a_skipped_file_that_would_change_a_row_is_a_warning(folder, flow, secon
     assert codes(deliver(folder, c="1,1").run()) == warned
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("flow", "fresh", "warned"),
+    [
+        (UPSERT, "1,2", ["SF620"]),
+        (UPSERT, "1,1 / 2,2", []),
+        (UPSERT + ", latest_by: at", "1,2", []),
+        (UPSERT + ", delete_when: at = 2", "1,2", ["SF620"]),
+    ],
+)
+def test_a_skipped_file_is_held_against_the_new_files_of_its_run(folder, flow, fresh, warned):
+    deliver(folder.project(BY_FILES % flow), a="1,1").run()
+    assert codes(deliver(folder, b=fresh, c="1,1").run()) == warned
+
+
 def test_a_changed_flow_warns_of_the_files_that_it_has_had(folder):
     deliver(folder.project(BY_FILES % (APPEND + ", where: k > 1")), a="1,1 / 2,1").run()
     folder.project(BY_FILES % APPEND)

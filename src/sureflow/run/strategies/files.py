@@ -3,15 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from sureflow.errors import PreconditionError
 from sureflow.io.formats import CommitRecord, FilesState, columns_record
+from sureflow.io.rows.changes import Mask
 from sureflow.io.snapshots.marked_records import MarkedRecords, Role
 from sureflow.io.snapshots.tracked_files import Delivery, FileRecords, FolderListing
 from sureflow.plan.display import counted, show_records
 from sureflow.run.edits.latest_by import ordered_table
 from sureflow.run.outcome import Outcome
 from sureflow.run.strategies.tracked import TrackedLoad
-from sureflow.run.tracking.comparison import Comparison, FlowRows, HashSet
+from sureflow.run.tracking.comparison import Comparison, FlowRows, HashSet, hashes_of
 
 _NAMES_SHOWN = 10
 
@@ -66,7 +69,8 @@ class FilesLoad(TrackedLoad):
         had = {content for _, content in before.loaded}
         skipped = {each.digest: each for each in listing.repeated if each.digest in had}
         if skipped and self.mode == "upsert" and self._can_compare and not repairs:
-            self._warn_of_skipped_changes([*skipped.values()], outcome)
+            fresh = [each for each in deliveries if each.role == Role.NEW]
+            self._warn_of_skipped_changes([*skipped.values()], fresh, outcome)
         warns_anyway = self._overwrites_blindly and self._unwritten_order
         if self.mode == "upsert" and self._can_compare and not warns_anyway:
             self._warn_of_undone_files(listing, before, outcome)
@@ -86,11 +90,15 @@ class FilesLoad(TrackedLoad):
         is_ordered = self.flow.settings.history or self.target.mappings[0].output.latest_by
         return bool(repairs or is_ordered or self.mode == "append" or not self._absent)
 
-    def _warn_of_skipped_changes(self, skipped: list[Delivery], outcome: Outcome) -> None:
+    def _warn_of_skipped_changes(
+        self, skipped: list[Delivery], fresh: list[Delivery], outcome: Outcome
+    ) -> None:
         """A known content under a new name is a second delivery, or else a return to old values."""
         records = FileRecords(self._source, self._snapshot, skipped, self.env.state.scratch)
         rows = FlowRows(self.target, records)
         found = Comparison(rows, self._comparable, ~rows.mask([]), records.arrival_order()).run()
+        if fresh:
+            found.missing |= self._contradicted(rows, fresh)
         if found.missing.any():
             names = _listed([each.file.name for each in skipped])
             outcome.warn(
@@ -100,6 +108,18 @@ class FilesLoad(TrackedLoad):
                 show_records(rows.examples(found.missing)),
                 "remove a second delivery; to load it, give it the name of another loaded file",
             )
+
+    def _contradicted(self, rows: FlowRows, fresh: list[Delivery]) -> Mask:
+        """The records that will differ from the tables once the fresh files are loaded."""
+        records = FileRecords(self._source, self._snapshot, fresh, self.env.state.scratch)
+        theirs, (index, shared) = FlowRows(self.target, records), self._what_rivals_share()
+        (numbers, keys), (_, their_keys) = rows.keys(index, shared), theirs.keys(index, shared)
+        own, other = rows.tables[index], theirs.tables[index]
+        columns = list(dict.fromkeys([*shared, *self._comparable[index]]))
+        same_row = HashSet(hashes_of(other, columns)).has(hashes_of(own, columns))
+        same_delete = HashSet(their_keys[:, other.rows :]).has(keys[:, own.rows :])
+        agrees = np.concatenate([same_row, same_delete])
+        return rows.mask(numbers[HashSet(their_keys).has(keys) & ~agrees])
 
     def _warn_of_undone_files(
         self, listing: FolderListing, before: FilesState, outcome: Outcome
