@@ -570,6 +570,91 @@ def test_an_upsert_of_an_older_export_is_a_warning(folder):
     assert folder.rows("t") == [(1, 2), (3, 2)]
 
 
+BY_EXPORT = """params: {day: 2026-01-01}
+sources: {a: a.csv}
+flows:
+  v: {from: a, columns: {k: k, day: $day}}
+  t: {%s, to: w.t, key: [k], mode: %s, latest_by: day, delete_missing: true}"""
+DAY_INPUTS = [
+    "from: v",
+    "sql: 'SELECT k, $day AS day FROM a'",
+    "sql: 'SELECT DISTINCT k, day FROM a CROSS JOIN (SELECT $day AS day)'",
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rows", DAY_INPUTS)
+def test_a_day_from_a_query_or_view_dates_a_history(folder, rows):
+    folder.project(BY_EXPORT % (rows, "history"))
+    for day, lines in [(3, "1 / 3"), (1, "1 / 2")]:
+        folder.csv("a", f"k / {lines}").run("--param", f"day=2026-01-0{day}", *STRICT)
+    found = folder.rows("t", "k, day(valid_from), day(valid_to)")
+    assert found == [(1, 1, 3), (1, 3, None), (2, 1, 3), (3, 3, None)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rows", DAY_INPUTS)
+def test_a_day_from_a_query_or_view_shows_an_older_upsert(folder, rows):
+    folder.project(BY_EXPORT % (rows, "upsert"), a="k / 3").run("--param", "day=2026-01-03")
+    assert codes(folder.csv("a", "k / 1").run()) == ["SF620"]
+
+
+def test_a_day_that_an_outer_join_may_drop_is_no_constant(folder):
+    rows = "sql: 'SELECT k, day FROM a LEFT JOIN (SELECT $day AS day) ON k > 1'"
+    folder.project(BY_EXPORT % (rows, "upsert"), a="k / 3").run("--param", "day=2026-01-03")
+    assert codes(folder.csv("a", "k / 1").run()) == []
+
+
+def dated(lines):
+    """`1,2` is the key 1 on the second of January."""
+    return "k,at / " + lines.replace(",", ",2020-01-0")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["upsert", "history"])
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        ("1,1 / 2,2", ["SF620"]),  # a key has gone back
+        ("2,2 / 4,9", ["SF620"]),
+        ("4,2 / 5,2", ["SF620"]),  # a dated export
+        ("1,1", []),  # the latest rows were deleted
+        ("1,1 / 2,4 / 4,2", []),
+    ],
+)
+def test_an_export_is_known_to_be_older_by_its_records(folder, mode, lines, expected):
+    text = FLOW % f"mode: {mode}, latest_by: at{MISSING}"
+    folder.project(text, a=dated("1,1 / 2,3 / 3,3")).run()
+    assert codes(folder.csv("a", dated(lines)).run()) == expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("columns", ["[k]", "[k, at]"])
+def test_a_row_that_has_returned_to_a_history_is_no_sign_of_an_older_export(folder, columns):
+    folder.project(HISTORY % f"{MISSING}, columns: {columns}", a=dated("1,1 / 2,2 / 3,3")).run()
+    folder.csv("a", dated("1,1 / 2,2")).run(*STRICT)
+    folder.sql("UPDATE t SET valid_to = valid_to - 3")
+    for lines in ("1,1 / 2,2 / 3,3", "1,4 / 2,2 / 3,3"):
+        assert codes(folder.csv("a", dated(lines)).run()) == []
+    assert folder.rows("t WHERE valid_to IS NULL", "k") == [(1,), (2,), (3,)]
+
+
+@pytest.mark.slow
+def test_a_past_export_that_ends_or_restarts_a_version_now_is_a_warning(folder):
+    folder.project(HISTORY % MISSING)
+    exports = ["1,1 / 2,1", "1,2 / 2,2 / 3,2", "1,3 / 3,3", "1,4 / 2,4 / 3,4"]
+    found = [codes(folder.csv("a", dated(lines)).run()) for lines in exports]
+    assert found == [[], [], ["SF620"], ["SF620"]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("order", "expected"), [("$day", ["SF620"]), ("n", [])])
+def test_a_constant_order_that_is_not_written_is_a_warning(folder, order, expected):
+    flow = FLOW % f"mode: upsert, columns: [k], latest_by: {order}"
+    folder.project("params: {day: 2}\n" + flow, a="k,n / 1,1")
+    assert [codes(folder.run()) for _ in range(2)] == [[], expected]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("type_", ["TIMESTAMP_S", "TIMESTAMP_MS"])
 def test_a_missing_row_ends_at_a_time_that_its_table_can_hold(folder, type_):

@@ -2,9 +2,20 @@
 
 from collections.abc import Collection
 
-from sureflow.plan.expressions import Cast, Column, Expr, columns_in
+from sureflow.plan.expressions import Cast, Column, Expr, columns_in, substitute
 from sureflow.plan.fingerprint import digest, rule_fingerprint
-from sureflow.plan.relations import Alias, Apply, Filter, Join, Plan, Project, Scan, Unnest
+from sureflow.plan.relations import (
+    Alias,
+    Apply,
+    Filter,
+    Join,
+    Plan,
+    Project,
+    Recursive,
+    Scan,
+    UnionAll,
+    Unnest,
+)
 from sureflow.plan.rules import Condition
 from sureflow.plan.traversal import bottom_up, inputs
 from sureflow.semantics.properties import changes_by_itself, is_timeless
@@ -48,6 +59,29 @@ def clocked_columns(plan: Plan) -> set[int]:
     for node in bottom_up(plan):
         clocked |= _computed_from(node, clocked)
     return {index for index, column in enumerate(plan.columns) if column in clocked}
+
+
+def constant_value(plan: Plan, expr: Expr) -> Expr | None:
+    """`expr` with no columns in it, if it is the same constant in each of the plan's rows."""
+    values = {column: _constant_column(plan, column) for column in columns_in(expr)}
+    known = {column: value for column, value in values.items() if value}
+    return substitute(expr, known) if is_timeless(expr) and known == values else None
+
+
+def _constant_column(plan: Plan, column: Column) -> Expr | None:
+    passed = inputs(plan)[:1]
+    match plan:
+        case Project():
+            return constant_value(plan.source, dict(plan.items)[column])
+        case Alias():
+            return _constant_column(plan.source, plan.source.columns[plan.columns.index(column)])
+        case Join():  # an outer join puts NULL in place of the other side's constants
+            passed = (plan.left,) * (plan.kind not in ("right", "full"))
+            passed += (plan.right,) * (plan.kind in ("inner", "right"))
+        case UnionAll() | Recursive():
+            return None
+    source = next((each for each in passed if column in each.columns), None)
+    return _constant_column(source, column) if source else None
 
 
 def may_admit_later(plan: Plan, key: Collection[int]) -> bool:

@@ -7,20 +7,19 @@ from typing import NamedTuple
 
 from sureflow.engines.protocol import Dataset
 from sureflow.errors import StoreError
-from sureflow.graph.formulas import clocked_columns
-from sureflow.graph.model import VALID_FROM, Flow
+from sureflow.graph.formulas import clocked_columns, constant_value
+from sureflow.graph.model import VALID_FROM, Flow, views_of
 from sureflow.graph.row_pipeline import RowPipeline, pipeline_of, through_views
 from sureflow.graph.targets import TargetMapping, converted
 from sureflow.io.formats import CommitRecord, IncrementalState, TombstoneState
 from sureflow.io.protocol import Commit, Staging, TableName, TargetTable
-from sureflow.plan.expressions import Expr, columns_in
+from sureflow.plan.expressions import Expr
 from sureflow.plan.relations import Plan
 from sureflow.plan.traversal import inline
 from sureflow.plan.types import Schema
 from sureflow.report.model import FlowResult
 from sureflow.run.env import RunEnv
 from sureflow.run.state.flow_state import FlowState, LoadAttempt, count_records, written_checksum
-from sureflow.semantics.properties import is_timeless
 from sureflow.verification.results import TableResult
 
 
@@ -118,10 +117,12 @@ class FlowTarget:
         return len(mapping.table.schema) - 2 in clocked_columns(self.inlined_plan(mapping))
 
     def export_time(self) -> Expr | None:
-        """In a history, the time of all records, if it is a constant such as a parameter."""
-        time = self.mappings[0].output.expressions.get(VALID_FROM)
-        is_constant = self.flow.settings.history and time and is_timeless(time)
-        return time if time and is_constant and not columns_in(time) else None
+        """The time of all records, if it is a written constant such as a parameter."""
+        output = self.mappings[0].output
+        if (name := VALID_FROM if self.flow.settings.history else output.latest_by) is None:
+            return None
+        plan = inline(self.flow.plan_of(output), views_of(self.env.graph.flows))
+        return constant_value(plan, plan.columns[output.schema.names.index(name)])
 
     def time_columns(self) -> list[str]:
         """In a history, the columns that repeat the time at which a version starts."""

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from sureflow.engines.protocol import Dataset
-from sureflow.errors import Diagnostic, PostconditionError
+from sureflow.errors import PostconditionError
 from sureflow.graph.model import VALID_TO
 from sureflow.graph.row_pipeline import RowPipeline, pipeline_of
 from sureflow.graph.targets import converted, read_back_as
@@ -26,14 +26,13 @@ from sureflow.plan.display import show_records
 from sureflow.plan.expressions import Call, Column, Literal, columns_in, substitute
 from sureflow.plan.logic import conjuncts
 from sureflow.plan.relations import Filter, Project, by_name, scan, schema_of, select
-from sureflow.plan.types import Row, Schema, marks_in
+from sureflow.plan.types import Field, Row, Schema, marks_in
+from sureflow.run.edits.exports import TIME, Export, record_time
 from sureflow.run.edits.latest_by import stale_records
 from sureflow.run.edits.table_edit import StoredTable, TableEdit, numbered, without_records
 from sureflow.run.executors.error_isolation import RowErrorIsolator
 from sureflow.run.outcome import Outcome
 from sureflow.run.target import FlowTarget
-from sureflow.semantics.calls import call, cast
-from sureflow.semantics.properties import is_timeless
 from sureflow.verification.session import Counted
 
 
@@ -110,28 +109,6 @@ def deleted_rows(
     return remove if remove.rows else None
 
 
-def older_export(stored: StoredTable) -> Diagnostic | None:
-    """Warn if `delete_missing` goes by an export that is older than some stored rows."""
-    output, order = stored.mapping.output, stored.order
-    if not (output.latest_by and order and stored.present and order in stored.present.schema.names):
-        return None
-    if columns_in(time := output.expressions[output.latest_by]) or not is_timeless(time):
-        return None
-    session = stored.target.env.session().including({"old": stored.copy([order])})
-    rows = session.scan("old")
-    common = stored.mapping.order.type if stored.mapping.order else time.type
-    is_later = call("gt", read_back_as(rows.columns[0], common), cast(time, common))
-    if not session.spool(Filter(rows, is_later)).rows:
-        return None
-    return Diagnostic(
-        "SF620",
-        f"flow `{stored.target.flow.name}` loaded an export that is older than its table",
-        cause=f"rows with a later `{order}` were not overwritten, but keys were added and deleted",
-        next_step="load the latest export again",
-        severity="warning",
-    )
-
-
 def require_within_limit(stored: StoredTable, deleted: int, keys: Dataset | None) -> None:
     flow, name = stored.target.flow, stored.table.name
     if not deleted or stored.present is None:
@@ -164,20 +141,16 @@ def require_within_limit(stored: StoredTable, deleted: int, keys: Dataset | None
         )
 
 
-def source_keys(target: FlowTarget, outcome: Outcome) -> Dataset | None:
+def source_keys(target: FlowTarget, outcome: Outcome) -> Export | None:
     """The key of each row that the whole source gives, and of each record that is bad.
 
     None if a bad record has no key that can be read: it might be that of any row.
     """
     env, mapping, pipeline = target.env, target.mappings[0], target.pipeline
-    key, plan = target.entity_key(), mapping.output.plan
+    key = target.entity_key()
     positions = [mapping.table.schema.names.index(name) for name in key]
-    if isinstance(plan, Project):
-        plan = Project(plan.source, tuple(plan.items[position] for position in positions))
-    else:
-        plan = select(plan, tuple(plan.columns[position] for position in positions))
     schema, session = mapping.table.schema.select(key), env.session(target.flow)
-    to_keys = pipeline_of(converted(plan, schema) if mapping.converts else plan)
+    to_keys = _to_columns(target, positions, schema)
     bad: list[BadRecord] = []
 
     def readable() -> Iterator[pa.RecordBatch]:
@@ -194,8 +167,10 @@ def source_keys(target: FlowTarget, outcome: Outcome) -> Dataset | None:
         if read + len(bad) != snapshot.count():
             raise short_read(table, read + len(bad), snapshot.count())
 
-    def keys_of(records: Iterator[pa.RecordBatch], steps: RowPipeline) -> tuple[Spool, Spool]:
-        """The keys, and the records that fail on the way to them."""
+    def keys_of(
+        records: Iterator[pa.RecordBatch], steps: RowPipeline
+    ) -> tuple[Spool, Spool, Spool]:
+        """The flow's rows, their keys, and the records that fail on the way to them."""
         isolator = RowErrorIsolator(session, isolate_errors=True, proved_total=False)
         rows = Spool(pipeline.record_schema, session.folder, records)
         rows = numbered(rows, rows.schema.names, session.folder)
@@ -205,9 +180,9 @@ def source_keys(target: FlowTarget, outcome: Outcome) -> Dataset | None:
             batch.filter(np.isin(batch[RECORD].to_numpy(), list(isolator.rejects)))
             for batch in (rows.batches(rows.schema.names) if isolator.rejects else ())
         )
-        return keys, Spool(rows.schema, session.folder, failing)
+        return shared, keys, Spool(rows.schema, session.folder, failing)
 
-    keys, failing = keys_of(readable(), pipeline)
+    shared, keys, failing = keys_of(readable(), pipeline)
     found, unknown = [keys], failing.rows + len(bad)
     behind = to_keys.positions_behind(range(len(key)))
     behind = None if behind is None else pipeline.positions_behind(behind)
@@ -220,7 +195,7 @@ def source_keys(target: FlowTarget, outcome: Outcome) -> Dataset | None:
         whole = (batch.filter(_has_values(batch.select(behind))) for batch in batches)
         # No filter can tell whether the flow would keep a bad record.
         unfiltered = tuple(step for step in pipeline.steps if not isinstance(step, Filter))
-        keys, failing = keys_of(whole, replace(pipeline, steps=unfiltered))
+        _, keys, failing = keys_of(whole, replace(pipeline, steps=unfiltered))
         found.append(keys)
         keyed: set[int] = set()
         unkeyed = {n for b in failing.batches([RECORD]) for n in b[RECORD].to_pylist()}
@@ -237,7 +212,25 @@ def source_keys(target: FlowTarget, outcome: Outcome) -> Dataset | None:
             next_step="fix those records",
         )
         return None
-    return Spool(schema, session.folder, chain.from_iterable(each.batches(key) for each in found))
+    keys = Spool(schema, session.folder, chain.from_iterable(each.batches(key) for each in found))
+    if (time := record_time(target)) is None:
+        return Export(keys, None)
+    positions.append(mapping.output.schema.names.index(time[0]))
+    timed = Schema((*schema, Field(TIME, time[1])))
+    isolator = RowErrorIsolator(session, isolate_errors=True, proved_total=False)
+    times = isolator.run(shared, _to_columns(target, positions, timed))
+    return Export(keys, isolator.keep(timed, times))
+
+
+def _to_columns(target: FlowTarget, positions: list[int], schema: Schema) -> RowPipeline:
+    """The steps from the flow's rows to some columns of its table."""
+    plan = target.mappings[0].output.plan
+    if isinstance(plan, Project):
+        items = (plan.items[position] for position in positions)
+        plan = Project(plan.source, tuple((Column.new(c.name, c.type), e) for c, e in items))
+    else:
+        plan = select(plan, tuple(plan.columns[position] for position in positions))
+    return pipeline_of(converted(plan, schema) if target.mappings[0].converts else plan)
 
 
 def _has_values(batch: pa.RecordBatch) -> Mask:

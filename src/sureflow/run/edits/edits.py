@@ -23,6 +23,7 @@ from sureflow.io.stores.sql.text import quoted_list
 from sureflow.plan.fingerprint import rule_fingerprint
 from sureflow.run.edits import deletes, history
 from sureflow.run.edits.children import stale_children
+from sureflow.run.edits.exports import Export, export_warning
 from sureflow.run.edits.latest_by import ordered_table, stale_records
 from sureflow.run.edits.spellings import SPELLED_TYPES, doubtful_spellings, respelled_keys
 from sureflow.run.edits.table_edit import (
@@ -53,7 +54,7 @@ class Edits:
         self.records: list[EditRecord] = []
         self.tombstones: TombstoneState | None = None
         self.warnings: list[Diagnostic] = []
-        self._source_keys: Dataset | None = None
+        self._export: Export | None = None
         self._deletes: Dataset | None = None
         self._edits: list[TableEdit] = []
         self._tombstones: Tombstones | None = None
@@ -70,7 +71,7 @@ class Edits:
 
     def find_source_keys(self, outcome: Outcome) -> None:
         if self._settings.delete_missing and self._mode != "replace":
-            self._source_keys = deletes.source_keys(self._target, outcome)
+            self._export = deletes.source_keys(self._target, outcome)
 
     def plan(self, transaction: PublishTransaction, staging: Staging) -> None:
         self._edits, self.records, self.warnings = [], [], []
@@ -124,6 +125,10 @@ class Edits:
             time = latest_time(self._target, transaction.table(self._target.mappings[0].table))
             self.tombstones = replace(self.tombstones, table_time=time)
 
+    @property
+    def _source_keys(self) -> Dataset | None:
+        return self._export.keys if self._export else None
+
     def _as_commit(self) -> CommitRecord:
         return CommitRecord(applied=True, edits=self.records)
 
@@ -151,8 +156,8 @@ class Edits:
             if settings.delete_when or settings.delete_missing:
                 remove = deletes.deleted_rows(stored, staged, self._deletes, self._source_keys)
                 edit = replace(edit, remove=remove, deleted=remove.rows if remove else 0)
-            if settings.delete_missing and (older := deletes.older_export(stored)):
-                self.warnings.append(older)
+        if settings.delete_missing and (doubt := export_warning(stored, self._export)):
+            self.warnings.append(doubt)
         deletes.require_within_limit(stored, edit.deleted or 0, self._source_keys)
         if edit.write and not target.store.capabilities.restages:
             raise Unsupported(

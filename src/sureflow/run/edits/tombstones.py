@@ -225,7 +225,7 @@ def out_of_date(target: FlowTarget, keys: Counted, why: str) -> Diagnostic:
 
 def _time_column(target: FlowTarget) -> Field | None:
     settings, mapping = target.flow.settings, target.mappings[0]
-    is_whole_truth = settings.delete_missing and not target.export_time()
+    is_whole_truth = settings.delete_missing and not (settings.history and target.export_time())
     if not target.readable or is_whole_truth:
         return None
     if settings.history:

@@ -3,12 +3,15 @@
 from dataclasses import replace
 from functools import cached_property
 
-from sureflow.graph.formulas import clocked_columns
+from sureflow.graph.formulas import clocked_columns, constant_value
+from sureflow.graph.model import views_of
 from sureflow.io.formats import CommitRecord
 from sureflow.io.protocol import SourceSnapshot, Staging
 from sureflow.io.snapshots.local_snapshot import LocalSnapshot
 from sureflow.plan.fingerprint import digest
-from sureflow.plan.traversal import tables
+from sureflow.plan.relations import Window
+from sureflow.plan.traversal import bottom_up, inline, tables
+from sureflow.run.edits.latest_by import ordered_table
 from sureflow.run.outcome import Outcome
 from sureflow.run.strategies.base import LoadStrategy
 from sureflow.run.strategies.stager import Stager
@@ -22,6 +25,8 @@ class FullLoad(LoadStrategy):
         staging = Stager(self).stage_all(outcome)
         if staging:
             self.edits.find_source_keys(outcome)
+            if self.mode == "upsert":
+                self._warn_of_idle_order(outcome)
             if self.mode == "append" and self.target.readable and not self.env.executor.workers:
                 self._warn_of_doubles(staging, outcome)
                 self._warn_of_return(outcome)
@@ -64,6 +69,22 @@ class FullLoad(LoadStrategy):
             records = self.env.inputs.snapshot(source)
             if records.files() is None and not self.env.executor.workers:
                 warn_of_deleted(FlowRows(self.target, records), source, {}, outcome)
+
+    def _warn_of_idle_order(self, outcome: Outcome) -> None:
+        """A constant such as `$day` can only order loads, and for that it must be stored."""
+        flow, target = self.flow, self.target
+        if not (flow.picks_latest and target.readable) or ordered_table(target):
+            return
+        *_, ranked = (node for node in bottom_up(flow.plan) if isinstance(node, Window))
+        rows = inline(ranked.source, views_of(self.env.graph.flows))
+        orders = [key.expr for _, over in ranked.items for key in over.order_by]
+        if all(constant_value(rows, each) for each in orders) and target.table_with_rows():
+            outcome.warn(
+                "SF620",
+                f"flow `{flow.name}` loads records that may be older than its stored rows",
+                "its `latest_by` is the same for all records, and is no column of the table",
+                "write it as a column, and name that column in `latest_by`",
+            )
 
     def _warn_of_doubles(self, staging: Staging, outcome: Outcome) -> None:
         target = self.target
