@@ -1,18 +1,20 @@
 import io
 import zipfile
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, time
 from decimal import Decimal as D
 
 import openpyxl
 import pytest
+from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH
 from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
 
 from sureflow.errors import StoreError
 from tests.support.files import read_content
 
 
-def workbook(formats=None, **sheets):
+def workbook(formats=None, epoch=WINDOWS_EPOCH, **sheets):
     book = openpyxl.Workbook()
+    book.epoch = epoch
     book.remove(book.active)
     for title, rows in sheets.items():
         sheet = book.create_sheet(title)
@@ -224,7 +226,15 @@ def test_no_cell_is_lost_by_its_place_in_the_file():
 
 
 @pytest.mark.parametrize(
-    ("results", "flag", "codes"), [("00", "1", ["SF557"]), ("07", "1", []), ("00", "0", [])]
+    ("results", "flag", "codes"),
+    [
+        ("00", "1", ["SF557"]),
+        ("07", "1", []),
+        ("00", "0", []),
+        (["0.0", "0.0"], "1", ["SF557"]),
+        (["0.0", "0.0"], "0", ["SF557"]),
+        (["0.0", "7.0"], "0", []),
+    ],
 )
 def test_zeros_that_stand_in_for_results_are_a_warning(results, flag, codes):
     rows = records(*(f"<c><f>A2*5</f><v>{result}</v></c>" for result in results))
@@ -237,3 +247,61 @@ def test_a_text_formula_without_a_result_is_not_empty_text():
     assert read_content(content, "f.xlsx").rows == [(1, None)]
     with pytest.raises(StoreError, match="B2 has no saved result"):
         read_content(edited(content, {"<v/>": ""}), "f.xlsx")
+
+
+def test_a_column_of_zeros_beside_calculated_formulas_is_no_warning():
+    row = "<row><c><f>1+1</f><v>2.0</v></c><c><f>A2*0</f><v>0.0</v></c></row>"
+    read = read_content(edited(with_rows(row), {'fullCalcOnLoad="1"': ""}), "f.xlsx")
+    assert (read.rows, list(read.warnings)) == ([(2, 0)], [])
+
+
+@pytest.mark.parametrize(("marker", "codes"), [('vm="1"', ["SF557"]), ("", [])])
+def test_a_picture_or_linked_value_in_a_cell_is_a_warning(marker, codes):
+    content = with_rows(records(f'<c t="e" {marker}><v>#VALUE!</v></c>'))
+    assert [each.code for each in read_content(content, "f.xlsx").warnings] == codes
+
+
+@pytest.mark.parametrize(
+    ("format_", "number", "value"),
+    [
+        ('[=0]"";yyyy-mm-dd', 45322, date(2024, 1, 31)),
+        ('[=0]"-";h:mm', 0, time(0)),
+        ("[<1]h:mm;0.00", 0.5, time(12)),
+        ("[<1]h:mm;0.00", 45322, 45322),
+        ("[<10000]0;d.m.yy", 45322, date(2024, 1, 31)),
+        ("[<10000]0;d.m.yy", 2024, 2024),
+        ("[<0.04]mm:ss;[h]:mm", 1.25, "1 day, 6:00:00"),
+        ('[$-411]ggge"年"', 45322, date(2024, 1, 31)),
+        ("aaa", 45322, date(2024, 1, 31)),
+        ("General;[Red]-General", 45322, 45322),
+        (";;;", 45322, 45322),
+    ],
+)
+def test_the_section_of_a_format_that_applies_tells_the_kind_of_value(format_, number, value):
+    content = workbook({"B2": format_}, data=[["k", "v"], ["a", number]])
+    assert read_content(content, "f.xlsx").column("v") == [value]
+
+
+@pytest.mark.parametrize(
+    ("format_", "number", "value"),
+    [
+        ("h:mm", -0.25, "-1 day, 18:00:00"),
+        ("[h]:mm", -0.25, "-1 day, 18:00:00"),
+        ("h:mm", 0.25, time(6)),
+        ("mm:ss", 0.25, time(6)),
+        ("yyyy-mm-dd", 0, date(1904, 1, 1)),
+        ("yyyy-mm-dd h:mm", 0.25, datetime(1904, 1, 1, 6)),
+    ],
+)
+def test_the_1904_system_has_negative_times_and_a_day_0(format_, number, value):
+    content = workbook({"B2": format_}, MAC_EPOCH, data=[["k", "v"], ["a", number]])
+    assert read_content(content, "f.xlsx").column("v") == [value]
+
+
+@pytest.mark.parametrize(
+    ("formula", "codes"),
+    [("SUBTOTAL(109,[v])", ["SF557"]), ("SUM(B2:B2)", ["SF557"]), ("SUM(C3:D3)", [])],
+)
+def test_a_total_with_a_result_hides_no_zeros_above_it(formula, codes):
+    rows = records("<c><f>A2*5</f><v>0</v></c>", f"<c><f>{formula}</f><v>5</v></c>")
+    assert [each.code for each in read_content(with_rows(rows), "f.xlsx").warnings] == codes

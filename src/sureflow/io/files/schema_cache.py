@@ -14,7 +14,7 @@ from sureflow.io.fs.atomic_files import write_json
 from sureflow.plan.arrow import arrow_schema, plan_schema
 from sureflow.plan.types import Schema
 
-_FORMAT = "sureflow-file-survey/7"
+_FORMAT = "sureflow-file-survey/8"
 """It changes with any rule of detection or inference."""
 
 

@@ -69,8 +69,7 @@ class Sheet:
             line = rows[-1].line
         texts = sheet.text_numbers.items()
         file.found.text_numbers |= {names[i]: text for i, text in texts if i < width}
-        if is_stale:
-            sheet.warn_of_placeholders()
+        sheet.warn_of_placeholders(asks_to_recalculate=bool(is_stale))
 
     @contextmanager
     def _errors(self) -> Iterator[None]:

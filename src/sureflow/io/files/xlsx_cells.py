@@ -9,11 +9,12 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
-from typing import IO, Any, Literal
+from typing import IO, Any
 from xml.etree.ElementTree import Element
 
 from sureflow.io.files.cells import Input
 from sureflow.io.files.headers import Row
+from sureflow.io.files.xlsx_formats import Kind, shown_as
 
 _MAIN = "{http://schemas.openxmlformats.org/spreadsheetml/2006/main}"
 _ROW, _CELL, _VALUE, _FORMULA, _INLINE, _SHARED, _RUN, _TEXT = (
@@ -21,8 +22,7 @@ _ROW, _CELL, _VALUE, _FORMULA, _INLINE, _SHARED, _RUN, _TEXT = (
 )
 _DOUBTFUL = re.compile(r"\s*[-+−]?[1-9]\d{0,2}[.,]\d{3}\s*")
 _ESCAPE = re.compile(r"_x((?i:D[89AB][\dA-F]{2}))__x((?i:D[C-F][\dA-F]{2}))_|_x((?i:[\dA-F]{4}))_")
-_LITERALS = re.compile(r'"[^"]*"|[\\_*].|\[(?!h+]|m+]|s+])[^]]*]|standard|(?<=[s\]])[.,]0+')
-_DIGIT_PLACES = re.compile(r"[#?]|(?<![\d:])0+(?![\d:])")
+_TOTAL = re.compile(r"SUBTOTAL\(|SUM\(\$?([A-Z]+)\$?\d+:\$?\1\$?\d+\)$")
 _LOCAL_FORMATS = {
     **dict.fromkeys([*range(27, 37), *range(50, 59), *range(71, 75), 81], "yyyy-mm-dd"),
     **dict.fromkeys([32, 33, 75, 76, 77, 78, 80], "h:mm:ss"),
@@ -60,14 +60,6 @@ def _unescaped(text: str) -> str:
     return _ESCAPE.sub(character, text)
 
 
-@cache
-def _shown_as(number_format: str) -> Literal["number", "date", "date and time", "duration"]:
-    codes = _LITERALS.sub("", number_format.lower()).partition(";")[0]
-    if not re.search("[dmhys]", codes) or (_DIGIT_PLACES.search(codes) and "yy" not in codes):
-        return "number"
-    return "duration" if "[" in codes else "date and time" if "h" in codes else "date"
-
-
 def _iso_moment(text: str) -> Any:
     from openpyxl.utils.datetime import from_ISO8601
 
@@ -88,6 +80,7 @@ class Cells:
         """For each column, the first cell such as `1.500` that was saved as text."""
         self._zeros: dict[int, int | None] = {}
         """For each column with formulas, the line of the first, or None if a result is not 0."""
+        self._has_results = False
 
     def rows(self) -> Iterator[Row]:
         """Yield the rows that are not blank."""
@@ -102,11 +95,16 @@ class Cells:
                     last = line
                     yield row
 
-    def warn_of_placeholders(self) -> None:
-        """XlsxWriter saves 0 as each formula's result, and asks the reader to recalculate."""
+    def warn_of_placeholders(self, *, asks_to_recalculate: bool) -> None:
+        """XlsxWriter saves 0 as each formula's result, and asks the reader to recalculate.
+
+        Apache POI's streaming writer saves 0.0, and need not ask.
+        """
+        if self._has_results and not asks_to_recalculate:
+            return
         for column, line in self._zeros.items():
             if line:
-                message = "the formulas of a column were not calculated, and are read as 0"
+                message = "the formulas of a column seem not to be calculated, and are read as 0"
                 cause = f"{_name(column, line)} and the formulas under it have 0 as their result"
                 place = self._file.part.place(line)
                 self._file.found.warn("SF557", place, message, cause, _RECALCULATE)
@@ -136,7 +134,11 @@ class Cells:
             if inline is None and (value is None or (kind == "n" and not value)):
                 message = f"the formula in {_name(column, line)} has no saved result"
                 raise self._file.error("SF551", line, message, _RECALCULATE)
-            self._zeros[column] = self._zeros.get(column, line) if text == "0" else None
+            if text in ("0", "0.0"):
+                self._zeros.setdefault(column, line)
+            elif not _TOTAL.match(cell.findtext(_FORMULA, "")):  # writers are often given these
+                self._zeros[column] = None
+            self._has_results |= text != "0.0"
         if not text:
             return ""
         if kind == "b":
@@ -144,10 +146,12 @@ class Cells:
         if kind == "n":
             return self._number(text, self._format(cell.get("s")), column, line)
         if kind == "d":
-            return _moment_text(_iso_moment(text), self._format(cell.get("s")))
+            return _moment_text(_iso_moment(text), shown_as(self._format(cell.get("s"))))
         if _DOUBTFUL.fullmatch(text):
             self.text_numbers.setdefault(column, text.strip())
-        if text == "#VALUE!" and _shown_as(self._format(cell.get("s"))) != "number":
+        if text == "#VALUE!" and cell.get("vm"):
+            self._warn_of_rich_value(column, line)
+        elif text == "#VALUE!" and shown_as(self._format(cell.get("s"))) != "number":
             self._warn_of_no_date(column, line)
         return text
 
@@ -158,20 +162,25 @@ class Cells:
         return _LOCAL_FORMATS.get(cell.style_array.numFmtId) or cell.number_format or ""
 
     def _number(self, text: str, number_format: str, column: int, line: int) -> str:
-        from openpyxl.utils.datetime import from_excel
-
         number = float(text) if re.search("[.eE]", text) else int(text)
-        if (shown := _shown_as(number_format)) != "number":
+        if (shown := shown_as(number_format, number)) != "number":
             try:
-                moment = from_excel(number, self._sheet.parent.epoch, shown == "duration")
+                moment = _moment(number, shown, self._sheet.parent.epoch)
             except (OverflowError, ValueError):
                 self._warn_of_no_date(column, line)
                 return "#VALUE!"
-            return _moment_text(moment, number_format)
+            return _moment_text(moment, shown)
         text = repr(number).removesuffix(".0")
         if re.fullmatch("00+", number_format) and text.isdigit():
             return text.zfill(len(number_format))
         return text.replace(".", self._file.options.decimal or ".")
+
+    def _warn_of_rich_value(self, column: int, line: int) -> None:
+        if not self._glance:
+            message = "a cell's value is saved outside its sheet, and is read as #VALUE!"
+            cause = f"{_name(column, line)} holds a picture, a linked data type or a newer error"
+            advice = "convert the cell to text, or delete it"
+            self._file.found.warn("SF557", self._file.part.place(line), message, cause, advice)
 
     def _warn_of_no_date(self, column: int, line: int) -> None:
         if not self._glance:
@@ -181,9 +190,20 @@ class Cells:
             self._file.found.warn("SF557", self._file.part.place(line), message, cause, advice)
 
 
-def _moment_text(moment: object, number_format: str) -> str:
+def _moment(number: float, shown: Kind, epoch: datetime.datetime) -> object:
+    """The 1904 date system has negative times, and its day 0 is a real day."""
+    from openpyxl.utils.datetime import MAC_EPOCH, from_excel
+
+    is_negative_time = shown == "time" and number < 0 and epoch == MAC_EPOCH
+    moment = from_excel(number, epoch, shown == "duration" or is_negative_time)
+    if isinstance(moment, datetime.time) and shown != "time" and epoch == MAC_EPOCH:
+        return datetime.datetime.combine(epoch, moment)
+    return moment
+
+
+def _moment_text(moment: object, shown: Kind) -> str:
     is_midnight = isinstance(moment, datetime.datetime) and moment.timetz() == datetime.time()
-    if is_midnight and _shown_as(number_format) != "date and time":
+    if is_midnight and shown not in ("date and time", "time"):
         return str(moment).partition(" ")[0]
     return str(moment)
 
