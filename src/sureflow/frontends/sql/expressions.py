@@ -1,6 +1,5 @@
 """Each kind of sqlglot expression, with its reader and the arguments which that reader heeds."""
 
-import re
 
 from sqlglot import exp
 
@@ -19,7 +18,7 @@ from sureflow.frontends.sql import (
 )
 from sureflow.frontends.sql.measures import is_aggregate, measure_call
 from sureflow.frontends.sql.opaque import opaque
-from sureflow.frontends.sql.parser import Node, called, chain
+from sureflow.frontends.sql.parser import Node, called, chain, has_doubled_quote
 from sureflow.frontends.sql.scope import Context, Reader
 from sureflow.plan import logic
 from sureflow.plan import types as t
@@ -73,7 +72,7 @@ def _read(node: Node, cx: Context) -> Expr:
 def _name(node: Node, cx: Context) -> Expr:
     if lenient.is_keyword_value(node, cx):
         what = f"`{node.name}`, which is a value of the session,"
-        raise cx.source.unsupported(what, node, "for a column, put the name in double quotes")
+        raise cx.source.unsupported(what, node, "for a column, put the name in quotes")
     if parts := names.dotted(node):
         return names.resolve(parts, node, cx)
     if isinstance(node, exp.Dot) and isinstance(node.expression, exp.Identifier):
@@ -252,7 +251,7 @@ def _clock(name: str, type_: t.Type) -> Reader:
 def _adjacent_strings(node: Node, cx: Context) -> Expr:
     if not all(part.is_string for part in node.expressions):
         return opaque(node, cx)
-    if re.search(r"''|\"\"", cx.source.written(node)) and not cx.dialect.native:
+    if has_doubled_quote(node):
         what = "a doubled quote, which this engine's versions read differently,"
         raise cx.source.unsupported(what, node, "write a backslash before the quote")
     return calls.literal("".join(part.name for part in node.expressions))

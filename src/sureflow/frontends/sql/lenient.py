@@ -16,7 +16,7 @@ from sureflow.frontends.deferred import Element
 from sureflow.frontends.elsewhere import has_zone, in_unknown_zone
 from sureflow.frontends.sql import type_names
 from sureflow.frontends.sql.dialects.kinds import ORDINARY_DIGITS, UNIT, UNSCALED
-from sureflow.frontends.sql.parser import Node, called
+from sureflow.frontends.sql.parser import Node, called, has_doubled_quote
 from sureflow.frontends.sql.scope import Context, Reader
 from sureflow.frontends.unknowns import (
     OTHER_COLUMNS,
@@ -60,6 +60,8 @@ def value(node: Node, cx: Context, read: Reader) -> Expr:
     if _is_quoted_call(node, cx):
         args = tuple(operands(node, cx)) or (TRUE,)
         return Opaque(UNREAD, _spelled(node, cx), args, UNKNOWN, cx.source.place(node))
+    if has_doubled_quote(node):
+        return _some_constant(calls.literal(cx.source.written(node)), t.STRING)
     if is_keyword_value(node, cx):
         return unread(node, cx)
     try:

@@ -12,7 +12,7 @@ from sureflow.frontends.deferred import Element, Grouping, place_of
 from sureflow.frontends.sql import lenient
 from sureflow.frontends.sql.frames import read_frame
 from sureflow.frontends.sql.opaque import foreign_measure
-from sureflow.frontends.sql.parser import Node, called
+from sureflow.frontends.sql.parser import Node, called, unwrapped
 from sureflow.frontends.sql.scope import Context, Outer
 from sureflow.frontends.unknowns import UNKNOWN
 from sureflow.plan import types as t
@@ -303,8 +303,27 @@ def _window(call: _Written, cx: Context) -> tuple[tuple[Expr, ...], tuple[SortKe
     """Its partition, order and frame."""
     clauses = _clauses(call.window, cx)
     partition = tuple(cx.bind(key) for key in clauses.get("partition_by", ()))
+    if cx.dialect.windows_may_sort_by_alias and "order" in clauses:
+        _refuse_aliases(clauses["order"], cx)
     order = _sort_keys(clauses.get("order"), cx)
     if spec := clauses.get("spec"):
         return partition, order, read_frame(spec, order, cx)
     whole = cx.dialect.whole_value_windows and call.name.endswith("_value")
     return partition, order, Frame("rows", None, None) if whole else Frame()
+
+
+def _refuse_aliases(order: Node, cx: Context) -> None:
+    """Where a window's sort key names both, MariaDB takes the alias and MySQL the column."""
+    select = order.parent_select
+    aliases = {
+        item.alias.lower(): unwrapped(item.this)
+        for item in (select.expressions if select else ())
+        if isinstance(item, exp.Alias)
+    }
+    for key in (unwrapped(item.this) for item in order.expressions):
+        name = key.name.lower()
+        if isinstance(key, exp.Column) and not key.table and name in cx.scope.index:
+            named = aliases.get(name, key)
+            if not isinstance(named, exp.Column) or named.name.lower() != name:
+                what = "a window's sort key that is both an alias and a column"
+                raise cx.source.unsupported(what, key, "choose another alias")

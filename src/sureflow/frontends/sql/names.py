@@ -33,7 +33,7 @@ def resolve(parts: Sequence[str], node: Node, cx: Context) -> Expr:
     alias = cx.aliases.get(parts[0].lower())
     if alias and cx.alias_first and len(parts) == 1:
         found = cx.scope.index.get(parts[0].lower(), [])
-        if len(found) != 1 or cx.alias_first(node, found[0]):
+        if len(found) > 1 or (found and cx.alias_first(node, found[0])):
             return alias()
     scope = cx.scope
     crossed: list[Outer] = []
@@ -45,6 +45,7 @@ def resolve(parts: Sequence[str], node: Node, cx: Context) -> Expr:
             for outer in crossed:
                 outer.reads.extend(columns_in(value))
         elif alias:
+            _refuse_outer_namesake(parts[0], node, cx)
             value, fields = alias(), parts[1:]
         elif scope.outer:
             crossed.append(scope.outer)
@@ -55,6 +56,13 @@ def resolve(parts: Sequence[str], node: Node, cx: Context) -> Expr:
         for name in fields:
             value = field_of(value, name, node, cx)
         return value
+
+
+def _refuse_outer_namesake(alias: str, node: Node, cx: Context) -> None:
+    """Outside DuckDB, it depends on the engine and the clause which of the two is meant."""
+    if not cx.dialect.native and any(alias.lower() in o.scope.index for o in cx.scope.outers()):
+        what = "a name that is both an alias and a column of an outer query"
+        raise cx.source.unsupported(what, node, "choose another alias")
 
 
 def _refuse_outer_twin(found: Expr, scope: Scope, node: Node, cx: Context) -> None:

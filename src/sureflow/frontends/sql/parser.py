@@ -2,6 +2,7 @@
 
 import bisect
 import functools
+import itertools
 import re
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -26,6 +27,8 @@ Node: TypeAlias = Any
 Text: TypeAlias = str | UserText
 
 _SPAN = "sureflow_span"
+_PLUS = "sureflow_plus"
+_DOUBLED_QUOTE = "sureflow_doubled_quote"
 _OWN_SYNTAX = {"CAST", "TRY_CAST", "EXTRACT", "POSITION", "SUBSTRING", "TRIM", "OVERLAY"}
 _OWN_CALLS = {"grouping", "cardinality", "int", "float", "text", "unnest", "explode"}
 _KEYWORD_CALLS = {"cast", "try_cast", "extract", "date_part", "substring", "trim", "like", "ilike"}
@@ -179,6 +182,9 @@ class Source:
                 raise limits.too_large("levels of nesting", limits.MAX_NESTING, place)
             if token.token_type == TokenType.SEMICOLON:
                 raise self._syntax_error("it has several statements", token.start, token.end + 1)
+            if token.token_type == TokenType.PIPE_GT:
+                # sqlglot merges the steps as if they had no order, and drops a DISTINCT.
+                raise self._syntax_error("pipe syntax is not supported", token.start, token.end + 1)
         return tokens
 
     def _refuse_misread_comments(self, tokens: list[Token]) -> None:
@@ -221,6 +227,23 @@ def _span(node: Node) -> tuple[int, int]:
     return 0, 0
 
 
+def _after_plus(parser: Any) -> Node:
+    node = parser._parse_unary()
+    if isinstance(inner := unwrapped(node), exp.Expr):
+        inner.meta[_PLUS] = True
+    return node
+
+
+def has_plus(node: Node) -> bool:
+    """Whether it was written after a `+` sign, which the parser drops."""
+    return bool(unwrapped(node).meta.get(_PLUS))
+
+
+def has_doubled_quote(node: Node) -> bool:
+    """Whether it is `'a''b'` read as two texts, as in Spark 3. Later versions keep a quote."""
+    return isinstance(node, exp.Concat) and bool(node.meta.get(_DOUBLED_QUOTE))
+
+
 def _spanning(method: Callable[..., Node]) -> Callable[..., Node]:
     def parse(self: Any, *args: Any, **options: Any) -> Node:
         first = self._curr
@@ -254,9 +277,10 @@ def _parser_class(dialect: Dialect, translated: bool) -> Any:
         FUNCTION_PARSERS = kept(base.FUNCTION_PARSERS, _OWN_SYNTAX)
         if dialect.native:
             EXTRACT_FUNCTIONS: dict[str, Any] = {}
+        UNARY_PARSERS = base.UNARY_PARSERS | {TokenType.PLUS: _after_plus}
         if dialect.loose_tilde:
             tilde = dialect.grammar.tokenize("~")[0].token_type
-            UNARY_PARSERS = {**base.UNARY_PARSERS, tilde: over_a_sum(exp.BitwiseNot)}
+            UNARY_PARSERS = UNARY_PARSERS | {tilde: over_a_sum(exp.BitwiseNot)}
 
         def expression(self, node: Node, token: Any = None, comments: Any = None) -> Node:
             last = token or self._prev
@@ -270,6 +294,15 @@ def _parser_class(dialect: Dialect, translated: bool) -> Any:
 
         def note_span(self, node: Node, first: Token) -> Node:
             node.meta[_SPAN] = (first.start, self._prev.end + 1)
+            return node
+
+        def _parse_primary(self) -> Node:
+            start, node = self._index, super()._parse_primary()
+            if isinstance(node, exp.Concat):
+                texts = self._tokens[start : self._index]
+                if any(one.end + 1 == other.start for one, other in itertools.pairwise(texts)):
+                    node.meta[_DOUBLED_QUOTE] = True
+                    self.note_span(node, texts[0])
             return node
 
         def _parse_function_args(self, alias: bool = False) -> Any:

@@ -19,7 +19,7 @@ from sureflow.frontends.sql import columns, names, unread_calls
 from sureflow.frontends.sql.duckdb_syntax import BARE
 from sureflow.frontends.sql.grouping import Grouped, KeySets, has_empty_total, key_sets, reads_rows
 from sureflow.frontends.sql.measures import forbid, sort_key
-from sureflow.frontends.sql.parser import Node, unwrapped
+from sureflow.frontends.sql.parser import Node, has_plus, unwrapped
 from sureflow.frontends.sql.scope import Context, Scope, is_random
 from sureflow.frontends.sql.sources import read_from
 from sureflow.frontends.unknowns import OTHER_COLUMNS, any_rows_as, is_unmodelled, repeated
@@ -103,7 +103,7 @@ class _Select:
         by_all = cx.dialect.native and sets and self.node.args["group"].args.get("all")
         keyless = self._after_grouping(sets, ()) if by_all else late
         having, qualify = (
-            [Item(context.condition(found.this), found.this)] if found else []
+            [Item(_late_condition(found, context), found.this)] if found else []
             for found, context in ((clause("having"), keyless), (clause("qualify"), late))
         )
         forbid(cx, [item.value for item in having], "HAVING", Over, Element)
@@ -269,7 +269,8 @@ class _Select:
     def _after_grouping(self, sets: KeySets, key_nodes: Sequence[Node]) -> Context:
         """Past GROUP BY, a name that is both an alias and a column that is gone means the alias."""
         parts = self.deferred.parts.values()
-        if not sets and not any(isinstance(part, Measure) for part in parts):
+        is_grouped = sets or any(isinstance(part, Measure) for part in parts)
+        if not is_grouped or self.cx.dialect.reads_ungrouped_columns:
             return self.cx
         keys = {key for keys in sets for key in keys}
 
@@ -378,6 +379,17 @@ class _Select:
         return plan if plan.columns == visible else select(plan, visible)
 
 
+def _late_condition(clause: Node, cx: Context) -> Expr:
+    """That of HAVING or QUALIFY. A named window is written outside it, and reads the columns."""
+
+    def is_in_clause(node: Node, column: Column) -> bool:
+        return node.find_ancestor(type(clause)) is clause
+
+    if cx.dialect.filters_by_alias_first:
+        cx = replace(cx, alias_first=is_in_clause)
+    return cx.condition(clause.this)
+
+
 def _is_clause(alias: Node, cx: Context) -> bool:
     """Whether DuckDB takes a name with no AS for a part of the expression before it."""
     word, last = alias.alias.lower(), cx.source.written(alias).lower().split()[-2:-1]
@@ -394,8 +406,12 @@ def _call_name(node: Node) -> str | None:
 
 
 def _by_position(node: Node, items: Sequence[Item], cx: Context) -> Item | None:
-    # The parser drops the sign of `+1`, which is a value.
-    if not isinstance(node, exp.Literal) or not node.is_int or cx.source.written(node)[:1] == "+":
+    if not isinstance(node, exp.Literal) or not node.is_int:
+        return None
+    # `+1` is a value in DuckDB, and a position in MySQL.
+    if has_plus(node):
+        if not cx.dialect.native:
+            raise cx.source.unsupported("a column's number with a sign", node, "remove the `+`")
         return None
     if any(item.name == OTHER_COLUMNS for item in items):
         raise cx.source.unsupported("a column's number, in a table of unknown columns,", node)
@@ -422,6 +438,9 @@ def _ordered_by(node: Node, items: Sequence[Item], cx: Context) -> Item:
         if parts[0].lower() in cx.scope.index and isinstance(node, exp.Column):
             named = [item for item in named if not _is_other_name(item.node, node, cx)]
         aliased = [item for item in named if isinstance(item.node, exp.Alias)]
+        if has_plus(node) and aliased and parts[0].lower() in cx.scope.index:
+            what = "`+` before a name that is both an alias and a column"
+            raise cx.source.unsupported(what, node, "choose another alias")
         if aliased or len(named) == 1:
             return (aliased or named)[-1]
     return Item(cx.bind(node), node)

@@ -270,6 +270,7 @@ def dialect(name: str) -> Dialect:
         using_leads=True,
         early_aliases=False,
         groups_by_alias_first=True,
+        filters_by_alias_first=True,
         recursion_keeps_types=True,
         unnest_spreads_structs=True,
         calls_give_rows=False,

@@ -106,8 +106,14 @@ class Dialect:
     early_aliases: bool = True
     """WHERE and the SELECT list itself can read an alias of that list."""
     groups_by_alias_first: bool = False
+    filters_by_alias_first: bool = False
+    """In HAVING and QUALIFY, an alias hides a column of its name, except inside an aggregate."""
     sorts_by: Literal["column", "alias", "unknown"] = "unknown"
     """What a name that is both means inside an expression of ORDER BY."""
+    reads_ungrouped_columns: bool = False
+    """Past GROUP BY, a column that is no key may still be read, and so hides an alias."""
+    windows_may_sort_by_alias: bool = False
+    """In a window's ORDER BY, a bare name that is both may mean the alias."""
     case_sensitive_names: bool = False
     names_columns_after_calls: bool = False
     """A column with no alias has the name of the function or column below its casts."""

@@ -123,6 +123,8 @@ def dialect(name: str) -> Dialect:
         bare_decimal=t.Decimal(10, 0),
         wrapping_casts=True,
         whole_second_casts=True,
+        keyword_values=frozenset({"current_role", "utc_date", "utc_time", "utc_timestamp"}),
+        windows_may_sort_by_alias=True,
         calls_give_rows=False,
         misread_comments=r"/\*M?!",
     )

@@ -158,5 +158,7 @@ def dialect(name: str) -> Dialect:
                 rounds_to_integer="trunc",
             )
         case "sqlite":
-            return replace(plain, wide_numbers=True, fractions_are_doubles=True)
+            return replace(
+                plain, wide_numbers=True, fractions_are_doubles=True, reads_ungrouped_columns=True
+            )
     return plain

@@ -250,6 +250,7 @@ def dialect(name: str) -> Dialect:
         using_leads=True,
         early_aliases=False,
         sorts_by="column",
+        reads_ungrouped_columns=True,
         case_sensitive_names=True,
         names_columns_after_calls=True,
         values_prefix="column",

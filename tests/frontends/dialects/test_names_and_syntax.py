@@ -1,0 +1,119 @@
+"""Names and syntax that an engine reads in another way than DuckDB or sqlglot does."""
+
+import duckdb
+import pytest
+from typer.testing import CliRunner
+
+from sureflow.cli.app import app
+from sureflow.errors import BindError
+from sureflow.frontends.sql import bind_query
+from sureflow.semantics.interpreter import run
+from tests.support.dbt import Manifest
+from tests.support.projects import Outcome
+
+ROWS = "(select 1 as id, 5 as n union all select 2, 3) as t"
+
+
+def rows(query, dialect):
+    return sorted(run(bind_query(query, {}, dialect=dialect), {}))
+
+
+@pytest.fixture
+def verdict(tmp_path):
+    """Of `dbt compare`, on a model with each of two words in the place of `@`."""
+
+    def compare(adapter, query, *words):
+        folders, mark = [], '"' if adapter == "postgres" else "`"
+        for name, word in zip(("old", "new"), words, strict=True):
+            (tmp_path / name).mkdir()
+            project = Manifest(tmp_path / name, adapter)
+            for table, columns in (("t", "id int, n int"), ("u", "k int, utc_date int")):
+                project.source(table, columns)
+                project.sources[f"source.p.{table}"]["relation_name"] = f"db.{mark}{table}{mark}"
+            project.model("m", query.replace("@", word), more={"relation_name": "db.m"})
+            folders.append(str(project.write()))
+        done = CliRunner().invoke(
+            app, ["dbt", "compare", folders[1], "--state", folders[0], "--json"]
+        )
+        [model] = Outcome(done.exit_code, done.stdout, done.stderr).json["flows"]
+        return model["verdict"]
+
+    return compare
+
+
+@pytest.mark.parametrize(
+    ("adapter", "query", "before", "after"),
+    [
+        ("mysql", "select id from {t} where exists (select k as n from {u} where @ = 7)", "n", "k"),
+        ("spark", "select id from {t} where exists (select k as n from {u} where @ = 7)", "n", "k"),
+        (
+            "postgres",
+            "select id from {t} where exists (select max(k) as n from {u} having @ = 7)",
+            "n",
+            "max(k)",
+        ),
+        (
+            "postgres",
+            "select id, sum(k) as n from {t}, {u} group by id having @ > 9",
+            "n",
+            "sum(k)",
+        ),
+        ("mysql", "select rank() over (order by @) as r, -n as n from {t} t", "n", "t.n"),
+        ("mysql", "select n from {t} order by @, id limit 1", "+1", "1 + 0"),
+        ("spark", "select n from {t} order by @, id limit 1", "+(1)", "1"),
+        ("mysql", "select @ as v from {u} u", "utc_date", "u.utc_date"),
+        ("spark", "select @ as v from {t}", "'a''b'", '"a""b"'),
+        ("spark", "from {t} |> select @ n", "distinct", ""),
+        ("bigquery", "from {t} |> @", "limit 2 |> where n > 1", "where n > 1 |> limit 2"),
+        ("bigquery", "select -n as n from {t} t qualify rank() over (order by @) = 1", "n", "t.n"),
+    ],
+)
+def test_queries_that_the_engine_tells_apart_are_not_the_same(
+    verdict, adapter, query, before, after
+):
+    assert verdict(adapter, query, before, after) != "same"
+
+
+@pytest.mark.parametrize(
+    ("adapter", "query", "before", "after"),
+    [
+        ("mysql", "select t.n as n, rank() over (order by @) as r from {t} t", "n", "t.n"),
+        ("mysql", "select id, sum(n) as n from {t} t group by id having @ > 9", "n", "sum(t.n)"),
+        ("spark", "select 'a''b' as v from {t} where @", "n > 1", "1 < n"),
+        ("bigquery", "select id, id as n from {t} qualify rank() over (order by @) = 1", "n", "id"),
+    ],
+)
+def test_a_clear_name_keeps_its_proof(verdict, adapter, query, before, after):
+    assert verdict(adapter, query, before, after) == "same"
+
+
+@pytest.mark.parametrize(
+    ("dialect", "query", "reason"),
+    [
+        ("duckdb", f"select -id as id from {ROWS} order by +id limit 1", "alias and a column"),
+        ("sqlite", f"select id, -sum(n) as n from {ROWS} group by id having n > 0", "GROUP BY"),
+        ("mysql", f"select -n as n, rank() over (order by n) from {ROWS}", "alias and a column"),
+        ("spark", "select 'a''b'::string", "doubled quote"),
+        ("spark", f"from {ROWS} |> select distinct n", "pipe syntax"),
+    ],
+)
+def test_a_run_refuses_what_it_would_misread(dialect, query, reason):
+    with pytest.raises(BindError, match=reason):
+        rows(query, dialect)
+
+
+def test_a_number_after_a_plus_is_no_position_in_duckdb():
+    query = f"select id from {ROWS} order by +(1) desc, id limit 1"
+    assert rows(query, "duckdb") == duckdb.sql(query).fetchall() == [(1,)]
+
+
+@pytest.mark.parametrize(
+    ("dialect", "window", "kept"),
+    [
+        ("duckdb", "(order by n) = 1", -3),
+        ("bigquery", "(order by n) = 1", -5),
+        ("bigquery", "w = 1 window w as (order by n)", -3),
+    ],
+)
+def test_an_alias_hides_a_column_in_the_qualify_of_bigquery(dialect, window, kept):
+    assert rows(f"select -n as n from {ROWS} qualify rank() over {window}", dialect) == [(kept,)]
