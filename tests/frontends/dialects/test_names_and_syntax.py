@@ -59,6 +59,13 @@ def verdict(tmp_path):
             "sum(k)",
         ),
         ("mysql", "select rank() over (order by @) as r, -n as n from {t} t", "n", "t.n"),
+        ("mysql", "select -n as n from {t} t group by -n having -@ < 0", "n", "t.n"),
+        (
+            "mysql",
+            "select (select id as k from {t} order by (select @), id limit 1) as v from {u} u",
+            "k",
+            "u.k",
+        ),
         ("mysql", "select n from {t} order by @, id limit 1", "+1", "1 + 0"),
         ("spark", "select n from {t} order by @, id limit 1", "+(1)", "1"),
         ("mysql", "select @ as v from {u} u", "utc_date", "u.utc_date"),
@@ -93,6 +100,12 @@ def test_a_clear_name_keeps_its_proof(verdict, adapter, query, before, after):
         ("duckdb", f"select -id as id from {ROWS} order by +id limit 1", "alias and a column"),
         ("sqlite", f"select id, -sum(n) as n from {ROWS} group by id having n > 0", "GROUP BY"),
         ("mysql", f"select -n as n, rank() over (order by n) from {ROWS}", "alias and a column"),
+        (
+            "duckdb",
+            f"select (select z from (select 9 as n, (select n) as z)) from {ROWS}",
+            "outer query",
+        ),
+        ("postgres", f"select id from {ROWS} order by -(-1) desc limit 1", "column's number"),
         ("spark", "select 'a''b'::string", "doubled quote"),
         ("spark", f"from {ROWS} |> select distinct n", "pipe syntax"),
     ],
@@ -117,3 +130,9 @@ def test_a_number_after_a_plus_is_no_position_in_duckdb():
 )
 def test_an_alias_hides_a_column_in_the_qualify_of_bigquery(dialect, window, kept):
     assert rows(f"select -n as n from {ROWS} qualify rank() over {window}", dialect) == [(kept,)]
+
+
+def test_spark_sorts_by_a_field_of_an_alias():
+    structs = f"(select id, struct(-id as a) as z from {ROWS}) as q"
+    query = f"select struct(id as a) as z, id from {structs} order by z.a limit 1"
+    assert [id_ for _, id_ in rows(query, "spark")] == [1]

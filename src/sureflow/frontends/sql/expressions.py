@@ -1,6 +1,5 @@
 """Each kind of sqlglot expression, with its reader and the arguments which that reader heeds."""
 
-
 from sqlglot import exp
 
 from sureflow.errors import BindError

@@ -303,7 +303,7 @@ def _window(call: _Written, cx: Context) -> tuple[tuple[Expr, ...], tuple[SortKe
     """Its partition, order and frame."""
     clauses = _clauses(call.window, cx)
     partition = tuple(cx.bind(key) for key in clauses.get("partition_by", ()))
-    if cx.dialect.windows_may_sort_by_alias and "order" in clauses:
+    if cx.dialect.aliases_may_hide_columns and "order" in clauses:
         _refuse_aliases(clauses["order"], cx)
     order = _sort_keys(clauses.get("order"), cx)
     if spec := clauses.get("spec"):

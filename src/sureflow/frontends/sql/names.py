@@ -31,10 +31,11 @@ def dotted(node: Node) -> list[str] | None:
 def resolve(parts: Sequence[str], node: Node, cx: Context) -> Expr:
     """The nearest meaning: a column, then an alias of the SELECT list, then an outer column."""
     alias = cx.aliases.get(parts[0].lower())
-    if alias and cx.alias_first and len(parts) == 1:
+    is_field = not (cx.dialect.native or cx.scope.qualified(parts[0]))
+    if alias and cx.alias_first and (len(parts) == 1 or is_field):
         found = cx.scope.index.get(parts[0].lower(), [])
         if len(found) > 1 or (found and cx.alias_first(node, found[0])):
-            return alias()
+            return _field_at(alias(), parts[1:], node, cx)
     scope = cx.scope
     crossed: list[Outer] = []
     while True:
@@ -42,10 +43,15 @@ def resolve(parts: Sequence[str], node: Node, cx: Context) -> Expr:
             value, fields = found_here
             if cx.dialect.case_sensitive_names and len(parts) == 1:
                 _refuse_outer_twin(value, scope, node, cx)
+            is_bare = len(fields) == len(parts) - 1
+            if is_bare and any(parts[0].lower() in outer.aliases for outer in crossed[:-1]):
+                raise _alias_or_outer_column(node, cx)
             for outer in crossed:
                 outer.reads.extend(columns_in(value))
         elif alias:
-            _refuse_outer_namesake(parts[0], node, cx)
+            is_outer = any(parts[0].lower() in outer.scope.index for outer in scope.outers())
+            if is_outer and not cx.dialect.native:
+                raise _alias_or_outer_column(node, cx)
             value, fields = alias(), parts[1:]
         elif scope.outer:
             crossed.append(scope.outer)
@@ -53,16 +59,19 @@ def resolve(parts: Sequence[str], node: Node, cx: Context) -> Expr:
             continue
         else:
             raise _unknown(parts, node, cx)
-        for name in fields:
-            value = field_of(value, name, node, cx)
-        return value
+        return _field_at(value, fields, node, cx)
 
 
-def _refuse_outer_namesake(alias: str, node: Node, cx: Context) -> None:
-    """Outside DuckDB, it depends on the engine and the clause which of the two is meant."""
-    if not cx.dialect.native and any(alias.lower() in o.scope.index for o in cx.scope.outers()):
-        what = "a name that is both an alias and a column of an outer query"
-        raise cx.source.unsupported(what, node, "choose another alias")
+def _field_at(value: Expr, path: Sequence[str], node: Node, cx: Context) -> Expr:
+    for name in path:
+        value = field_of(value, name, node, cx)
+    return value
+
+
+def _alias_or_outer_column(node: Node, cx: Context) -> BindError:
+    """Which of the two is meant depends on the engine and the clause."""
+    what = "a name that is both an alias and a column of an outer query"
+    return cx.source.unsupported(what, node, "choose another alias")
 
 
 def _refuse_outer_twin(found: Expr, scope: Scope, node: Node, cx: Context) -> None:

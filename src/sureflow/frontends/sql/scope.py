@@ -1,6 +1,6 @@
 """Which names are in sight at one point of a query, and the state that binding carries."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeAlias
@@ -75,6 +75,8 @@ class Outer:
     reads: list[Column] = field(default_factory=list)
     deferred: Deferred | None = None
     """That of the query around, which computes an aggregate of its own columns."""
+    aliases: Container[str] = ()
+    """Those of the query around, which some engines let a subquery read."""
 
 
 Cte: TypeAlias = Callable[[Node, "Context"], Plan]
@@ -172,7 +174,7 @@ class Context:
 
     def subquery(self, node: Node) -> tuple[Plan, Columns]:
         """The plan of a query that may read this scope, and the columns that it does read."""
-        outer = Outer(self.scope, deferred=self.deferred)
+        outer = Outer(self.scope, deferred=self.deferred, aliases=self.aliases)
         plan = self.binder.read_query(node, self.within(Scope(outer=outer)))
         return plan, tuple(dict.fromkeys(outer.reads))
 

@@ -277,13 +277,23 @@ class _Select:
         def alias_first(node: Node, column: Column) -> bool:
             if column in keys:
                 return False
-            while node is not None and node is not self.node:
-                if any(type(key) is type(node) and key == node for key in key_nodes):
+            part = node
+            while part is not None and part is not self.node:
+                if any(type(key) is type(part) and key == part for key in key_nodes):
+                    self._refuse_alias_in_having(node, column)
                     return False
-                node = node.parent
+                part = part.parent
             return True
 
         return replace(self.cx, alias_first=alias_first)
+
+    def _refuse_alias_in_having(self, node: Node, column: Column) -> None:
+        """In `SELECT -g AS g ... GROUP BY -g HAVING -g < 0`, MySQL's last `g` is the alias."""
+        cx = self.cx
+        is_unclear = cx.dialect.aliases_may_hide_columns and node.find_ancestor(exp.Having)
+        if is_unclear and self.aliases[column.name.lower()]() != column:
+            what = "a name in HAVING that is both an alias and a column"
+            raise cx.source.unsupported(what, node, "choose another alias")
 
     def _order(self, cx: Context) -> list[tuple[Item, SortKey]]:
         """Engines differ on a name inside a sort key that is both an alias and a column."""
@@ -428,7 +438,7 @@ def _ordered_by(node: Node, items: Sequence[Item], cx: Context) -> Item:
         node = node.this
     if item := _by_position(node, items, cx):
         return item
-    if isinstance(node, exp.Neg) and node.is_int:
+    if isinstance(node, exp.Neg) and _is_signed_integer(node):
         raise cx.source.error("SF103", "a column's number is negative", node, "write `1 DESC`")
     if node.is_string and cx.dialect.native:
         advice = f"for a column, write {double_quoted(node.name)}"
@@ -444,6 +454,13 @@ def _ordered_by(node: Node, items: Sequence[Item], cx: Context) -> Item:
         if aliased or len(named) == 1:
             return (aliased or named)[-1]
     return Item(cx.bind(node), node)
+
+
+def _is_signed_integer(node: Node) -> bool:
+    """PostgreSQL takes even `-(-1)` for a position."""
+    while isinstance(node, exp.Neg | exp.Paren):
+        node = node.this
+    return bool(node.is_int)
 
 
 def _is_other_name(item: Node, column: Node, cx: Context) -> bool:

@@ -112,8 +112,8 @@ class Dialect:
     """What a name that is both means inside an expression of ORDER BY."""
     reads_ungrouped_columns: bool = False
     """Past GROUP BY, a column that is no key may still be read, and so hides an alias."""
-    windows_may_sort_by_alias: bool = False
-    """In a window's ORDER BY, a bare name that is both may mean the alias."""
+    aliases_may_hide_columns: bool = False
+    """In a window's ORDER BY, and in a key that HAVING repeats, such a name may mean the alias."""
     case_sensitive_names: bool = False
     names_columns_after_calls: bool = False
     """A column with no alias has the name of the function or column below its casts."""

@@ -124,7 +124,7 @@ def dialect(name: str) -> Dialect:
         wrapping_casts=True,
         whole_second_casts=True,
         keyword_values=frozenset({"current_role", "utc_date", "utc_time", "utc_timestamp"}),
-        windows_may_sort_by_alias=True,
+        aliases_may_hide_columns=True,
         calls_give_rows=False,
         misread_comments=r"/\*M?!",
     )
