@@ -67,6 +67,7 @@ def verdict(tmp_path):
             "u.k",
         ),
         ("mysql", "select n from {t} order by @, id limit 1", "+1", "1 + 0"),
+        ("mysql", "select n from {t} order by @, id limit 1", "true", "1 + 0"),
         ("spark", "select n from {t} order by @, id limit 1", "+(1)", "1"),
         ("mysql", "select @ as v from {u} u", "utc_date", "u.utc_date"),
         ("spark", "select @ as v from {t}", "'a''b'", '"a""b"'),

@@ -416,6 +416,8 @@ def _call_name(node: Node) -> str | None:
 
 
 def _by_position(node: Node, items: Sequence[Item], cx: Context) -> Item | None:
+    if isinstance(node, exp.Boolean) and cx.dialect.true_may_be_a_position:
+        raise cx.source.unsupported("a constant boolean as a key", node, "remove it")
     if not isinstance(node, exp.Literal) or not node.is_int:
         return None
     # `+1` is a value in DuckDB, and a position in MySQL.

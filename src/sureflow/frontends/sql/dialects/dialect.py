@@ -114,6 +114,8 @@ class Dialect:
     """Past GROUP BY, a column that is no key may still be read, and so hides an alias."""
     aliases_may_hide_columns: bool = False
     """In a window's ORDER BY, and in a key that HAVING repeats, such a name may mean the alias."""
+    true_may_be_a_position: bool = False
+    """`ORDER BY true` may mean `ORDER BY 1`."""
     case_sensitive_names: bool = False
     names_columns_after_calls: bool = False
     """A column with no alias has the name of the function or column below its casts."""
