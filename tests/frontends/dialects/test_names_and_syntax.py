@@ -4,6 +4,7 @@ import duckdb
 import pytest
 from typer.testing import CliRunner
 
+import sureflow as sf
 from sureflow.cli.app import app
 from sureflow.errors import BindError
 from sureflow.frontends.sql import bind_query
@@ -12,6 +13,7 @@ from tests.support.dbt import Manifest
 from tests.support.projects import Outcome
 
 ROWS = "(select 1 as id, 5 as n union all select 2, 3) as t"
+WIDER = "(select 5::float8 as n) as w"
 
 
 def rows(query, dialect):
@@ -70,6 +72,13 @@ def verdict(tmp_path):
         ("mysql", "select n from {t} order by @, id limit 1", "true", "1 + 0"),
         ("spark", "select n from {t} order by @, id limit 1", "+(1)", "1"),
         ("mysql", "select @ as v from {u} u", "utc_date", "u.utc_date"),
+        ("postgres", f"select @ / 2 as v from {{t}} t left join {WIDER} using (n)", "n", "t.n"),
+        (
+            "postgres",
+            "select concat(nullif(@, timestamp '2000-01-01')) as v from {t}",
+            "date '2020-01-01' + n",
+            "cast(date '2020-01-01' + n as timestamp)",
+        ),
         ("spark", "select @ as v from {t}", "'a''b'", '"a""b"'),
         ("spark", "from {t} |> select @ n", "distinct", ""),
         ("bigquery", "from {t} |> @", "limit 2 |> where n > 1", "where n > 1 |> limit 2"),
@@ -87,6 +96,12 @@ def test_queries_that_the_engine_tells_apart_are_not_the_same(
     [
         ("mysql", "select t.n as n, rank() over (order by @) as r from {t} t", "n", "t.n"),
         ("mysql", "select id, sum(n) as n from {t} t group by id having @ > 9", "n", "sum(t.n)"),
+        (
+            "postgres",
+            "select @ as v from {t} t left join (select k::bigint as n from {u}) u using (n)",
+            "n",
+            "t.n",
+        ),
         ("spark", "select 'a''b' as v from {t} where @", "n > 1", "1 < n"),
         ("bigquery", "select id, id as n from {t} qualify rank() over (order by @) = 1", "n", "id"),
     ],
@@ -107,6 +122,11 @@ def test_a_clear_name_keeps_its_proof(verdict, adapter, query, before, after):
             "outer query",
         ),
         ("postgres", f"select id from {ROWS} order by -(-1) desc limit 1", "column's number"),
+        (
+            "spark",
+            f"select sum(n) over (order by n * 1.0 range 1.96 preceding) from {ROWS}",
+            "more decimals",
+        ),
         ("spark", "select 'a''b'::string", "doubled quote"),
         ("spark", f"from {ROWS} |> select distinct n", "pipe syntax"),
     ],
@@ -137,3 +157,19 @@ def test_spark_sorts_by_a_field_of_an_alias():
     structs = f"(select id, struct(-id as a) as z from {ROWS}) as q"
     query = f"select struct(id as a) as z, id from {structs} order by z.a limit 1"
     assert [id_ for _, id_ in rows(query, "spark")] == [1]
+
+
+@pytest.mark.parametrize("join", [f"{ROWS} join {WIDER}", f"{WIDER} right join {ROWS}"])
+def test_a_column_of_using_has_the_common_type_in_postgres(join):
+    assert rows(f"select n / 2 from {join} using (n) where id = 1", "postgres") == [(2.5,)]
+
+
+def test_nullif_of_an_integer_and_a_double_is_a_double_in_postgres():
+    assert rows(f"select nullif(n, 0::float8) / 2 from {ROWS}", "postgres") == [(1.5,), (2.5,)]
+
+
+@pytest.mark.parametrize(("default", "warns"), [("2.7", True), ("2", False)])
+def test_a_default_of_lag_that_spark_would_cut_gets_a_warning(default, warns):
+    query = f"select lag(n, 1, {default}) over (order by n) as v from t"
+    report = sf.verify(query, tables={"t": {"n": "int32"}}, dialect="spark")
+    assert ("may differ from that of spark" in str(report)) == warns

@@ -1,5 +1,7 @@
 """The frame of a window."""
 
+from fractions import Fraction
+
 from sqlglot import exp
 
 from sureflow.frontends.builders import window_frame
@@ -23,6 +25,8 @@ def read_frame(spec: Node, order: tuple[SortKey, ...], cx: Context) -> Frame:
         raise cx.source.unsupported("a frame whose offset is not a constant", spec)
     if not varies:
         start, end = (_constant(offset, side, spec, cx) for offset, side in bounds)
+        if not cx.dialect.native and any(_is_finer(offset, order) for offset, _ in bounds):
+            raise cx.source.unsupported("an offset with more decimals than the sort key", spec)
         frame = window_frame(Frame(unit, start, end), order, cx.source.place(spec))
         if not excluded:
             return frame
@@ -50,6 +54,15 @@ def _is_constant(offset: Expr, unit: str) -> bool:
     return (
         isinstance(offset, Literal) and isinstance(offset.type, kinds) and offset.value is not None
     )
+
+
+def _is_finer(offset: Expr | None, order: tuple[SortKey, ...]) -> bool:
+    """Spark rounds such an offset to the key's type, and other engines keep it."""
+    key = order[0].expr.type if order else None
+    if not isinstance(offset, Literal) or not isinstance(key, t.Decimal):
+        return False
+    is_fraction = isinstance(offset.type, t.Decimal | t.Float)
+    return is_fraction and (Fraction(str(offset.value)) * 10**key.scale).denominator != 1
 
 
 def _constant(offset: Expr | None, side: str, spec: Node, cx: Context) -> Value:

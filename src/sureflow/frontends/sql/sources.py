@@ -232,15 +232,27 @@ def _merged(
     rows: Rows, pairs: list[tuple[Column, Column]], kind: JoinKind, join: Node, cx: Context
 ) -> Rows:
     """USING shows each pair as one column."""
-    plan, shown = rows.plan, {a: b if kind == "right" else a for a, b in pairs}
-    if kind == "full":
-        values = [cx.at(join).call("coalesce", a, b) for a, b in pairs]
-        shown = {a: Column.new(a.name, v.type) for (a, _), v in zip(pairs, values, strict=True)}
-        plan = extend(plan, tuple(zip(shown.values(), values, strict=True)))
+    values = {a: _merged_value(a, b, kind, join, cx) for a, b in pairs}
+    shown = {
+        a: v if isinstance(v, Column) else Column.new(a.name, v.type) for a, v in values.items()
+    }
+    computed = tuple((shown[a], v) for a, v in values.items() if v is not shown[a])
+    plan = extend(rows.plan, computed) if computed else rows.plan
     hidden = {b for _, b in pairs}
     ordered = dict.fromkeys([*(shown if cx.dialect.using_leads else ()), *rows.scope.columns])
     columns = tuple(shown.get(c, c) for c in ordered if c not in hidden)
     return Rows(plan, replace(rows.scope, columns=columns))
+
+
+def _merged_value(left: Column, right: Column, kind: JoinKind, join: Node, cx: Context) -> Expr:
+    if kind == "full":
+        return cx.at(join).call("coalesce", left, right)
+    sides: tuple[Expr, ...] = (left, right)
+    # Each of two decimals keeps its own digits.
+    are_alike = left.type == right.type or all(isinstance(side.type, t.Decimal) for side in sides)
+    if cx.dialect.using_widens and not are_alike:
+        sides = cx.at(join).unify(sides)
+    return sides[kind == "right"]
 
 
 def _item(node: Node, cx: Context) -> Rows:

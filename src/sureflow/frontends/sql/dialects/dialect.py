@@ -103,6 +103,8 @@ class Dialect:
     # Clauses
     using_leads: bool = False
     """`*` gives the columns of USING first, and not where the left table has them."""
+    using_widens: bool = False
+    """A column of USING has the common type of both sides, in every kind of join."""
     early_aliases: bool = True
     """WHERE and the SELECT list itself can read an alias of that list."""
     groups_by_alias_first: bool = False

@@ -137,7 +137,8 @@ def _nullif(use: Use, *, promotes: bool) -> Expr | None:
     if not is_comparable(use.args, build, "=") or not (met := build.met(use.args, True)):
         return None
     if not build.elsewhere:
-        return build.call("nullif", *use.args)
+        is_float = promotes and isinstance(met[0].type, t.Float)
+        return build.call("nullif", *(met if is_float else use.args))
     if promotes or met[0].type == use.args[0].type:
         return build.call("nullif", *met)
     return build.case([(build.call("eq", *met), NULL)], use.args[0])
@@ -265,6 +266,8 @@ def _shifted(use: Use) -> Expr | None:
         return None
     if value.type == t.STRING and isinstance(default.type, t.Float):
         return None  # each engine prints a double in its own way
+    if isinstance(value.type, t.Integer) and _is_finer(default.type, value.type):
+        return None  # DuckDB would round the fraction, which Spark cuts
     default = use.build.unify([value, default])[1] if use.build.elsewhere else default
     return _aggregate(use, use.name, value, offset, default)
 
@@ -276,9 +279,11 @@ def _shifted_in_common_type(use: Use) -> Expr:
 
 def _shifted_to_finer(use: Use) -> Expr | None:
     """DuckDB would round the default to the value's type."""
-    own, default = use.args[0].type, use.args[2].type
-    is_finer = isinstance(default, t.Float) or t.scale_of(default) > t.scale_of(own)
-    return _shifted_in_common_type(use) if is_finer else None
+    return _shifted_in_common_type(use) if _is_finer(use.args[2].type, use.args[0].type) else None
+
+
+def _is_finer(type_: Type, other: Type) -> bool:
+    return isinstance(type_, t.Float) or t.scale_of(type_) > t.scale_of(other)
 
 
 SHIFTED_TO_FINER = Meaning(

@@ -137,6 +137,7 @@ def dialect(name: str) -> Dialect:
                 bare_decimal=t.Decimal(38, 0),
                 rounds_to_integer="round",
                 using_leads=True,
+                using_widens=True,
                 early_aliases=False,
             )
         case "hive":

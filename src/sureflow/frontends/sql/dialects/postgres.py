@@ -38,6 +38,9 @@ _COMPARISONS = (
     _entry("like", "text, text", m.MATCHED),
     Entry("ilike", "text, text", m.MATCHED, UNCHECKED),
     _entry("ilike", "text, text", m.strict(t.BOOLEAN)),
+    # These compare across their types, so the first value keeps its own.
+    _entry("nullif", "moment, moment", m.NULLIF),
+    _entry("nullif", "real, double", m.NULLIF),
     _entry("nullif", "any, any", m.NULLIF_IN_COMMON_TYPE),
     _entry("greatest", "plain...", m.of_common_type("greatest")),
     _entry("least", "plain...", m.of_common_type("least")),
@@ -248,6 +251,7 @@ def dialect(name: str) -> Dialect:
             | {"current_role", "current_catalog", "current_schema"}
         ),
         using_leads=True,
+        using_widens=True,
         early_aliases=False,
         sorts_by="column",
         reads_ungrouped_columns=True,

@@ -208,6 +208,7 @@ def dialect(name: str) -> Dialect:
         exponents_are_exact=True,
         like_escape="\\",
         using_leads=True,
+        using_widens=True,
         names_columns_after_calls=True,
         calls_give_rows=False,
         prepare=_spell_out_text,
