@@ -95,7 +95,8 @@ def plan_type(arrow: pa.DataType, *, maps: bool = False) -> Type | None:
     if kinds.is_timestamp(arrow):
         return t.Timestamp(zoned=arrow.tz is not None)
     if kinds.is_struct(arrow):
-        fields = [(f.name, type_) for f in arrow if (type_ := plan_type(f.type, maps=maps))]
+        whole = (f for f in arrow if "\0" not in f.name)  # an engine would get the name cut there
+        fields = [(f.name, type_) for f in whole if (type_ := plan_type(f.type, maps=maps))]
         return t.Struct(tuple(fields)) if 0 < len(dict(fields)) == arrow.num_fields else None
     if kinds.is_map(arrow) and maps:
         key, value = (plan_type(part, maps=True) for part in (arrow.key_type, arrow.item_type))

@@ -378,6 +378,11 @@ def test_numpy_times_that_arrow_would_move_are_refused(count, unit):
         sf.diff({"v": np.array([count, "NaT"], f"datetime64[{unit}]")}, usual)
 
 
+def test_a_field_name_is_not_cut_at_a_nul():
+    with pytest.raises(SchemaError, match="can't hold"):
+        sf.diff({"v": [{"a\0b": 1}]}, {"v": ['{"a": 1}']})
+
+
 def test_columns_may_come_from_an_iterator():
     left, right = ({"id": [1], "v": [value]} for value in (1, 2))
     assert sf.diff(left, right, key=iter(["id"]), columns=iter(["v"])).columns == {"v": 1}
