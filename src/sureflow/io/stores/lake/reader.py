@@ -25,6 +25,7 @@ from sureflow.io.rows.changes import (
     ChangeFeed,
     NeedsFullRefresh,
     bounded,
+    checksum_of,
     table_of,
 )
 from sureflow.io.rows.pruning import Bounds, as_bounds
@@ -210,13 +211,15 @@ class LakeSnapshot(SourceSnapshot):
             raise NeedsFullRefresh(f"its version {number} is gone, or is not the one on record")
         old, added, removed = self._difference(number, since["state"])
         found = new.feed(number, only_adds=not removed)
-        if isinstance(found, Change) and _adds_up(found, added, removed):
+        if isinstance(found, Change) and _fits_files(
+            found, LakeRows(self._schema, new, added), LakeRows(self._schema, old, removed)
+        ):
             return found.each(
                 lambda rows: self._collected(self._matching(ArrowTable("", self._schema, rows)))
             ).net()
         if isinstance(found, Change):
             found = "a diff of the files that changed, since the change feed does not add up"
-        elif sum(file.rows or 0 for file in (*added, *removed)) > MOST_CHANGED_ROWS:
+        if sum(file.rows or 0 for file in (*added, *removed)) > MOST_CHANGED_ROWS:
             raise NeedsFullRefresh(f"its changed files have more than {MOST_CHANGED_ROWS:,} rows")
         try:
             inserts = self._collected(self._only(new, added))
@@ -319,11 +322,27 @@ class _Matching(Rows):
         return replace(self, rows=self.rows.filter_by_keys(wanted))
 
 
-def _adds_up(change: Change, added: Sequence[DataFile], removed: Sequence[DataFile]) -> bool:
-    if any(file.rows is None for file in (*added, *removed)):
+def _fits_files(change: Change, added: LakeRows, removed: LakeRows) -> bool:
+    """Whether the log's change leads from the rows of the removed files to those of the added.
+
+    Of large files only the floats are compared: statistics omit NaN, so delta-rs may take a
+    column with one for a constant, and then logs or writes that constant in its place.
+    """
+    schema, counts = added.schema, [file.rows for file in (*added.files, *removed.files)]
+    floats = [f.name for f in schema if any(isinstance(p, t.Float) for p in t.parts(f.type))]
+    is_small = False
+    if None not in counts:
+        more, fewer = (sum(file.rows or 0 for file in side.files) for side in (added, removed))
+        if more - fewer != change.inserts.num_rows - change.deletes.num_rows:
+            return False
+        is_small = more + fewer <= MOST_CHANGED_ROWS
+    if not (columns := list(schema.names) if is_small else floats):
         return True
-    grown = sum(file.rows or 0 for file in added) - sum(file.rows or 0 for file in removed)
-    return bool(grown == change.inserts.num_rows - change.deletes.num_rows)
+    try:
+        moved = checksum_of(added.batches(columns)) - checksum_of(removed.batches(columns))
+    except StoreError:  # the removed files are gone
+        return not floats
+    return moved == change.each(lambda rows: rows.select(columns)).checksum
 
 
 def exact_check(text: str, schema: Schema) -> Condition | None:
