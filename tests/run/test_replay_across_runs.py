@@ -71,6 +71,36 @@ def test_a_replay_keeps_a_row_that_a_later_run_wrote_again_unchanged(folder):
     assert folder.rows("t") == [(1, 1)]
 
 
+@pytest.mark.parametrize("other", [UPSERT, "mode: replace", "mode: incremental"])
+def test_a_replay_does_not_fail_on_a_table_that_a_later_run_has_rewritten(folder, other):
+    text = (FLOW % UPSERT)[:-1] + f", u: {{from: u.csv, to: w.u, {other}}}}}"
+    first = folder.project(text, s="k,v / 1,1 / 2,2", c="id / 1", u="k,v / 1,1").run()
+    folder.csv("s", "k,v / 3,1").csv("u", "k,v / 1,2").run()
+    done = replay(folder, first)
+    assert (done.json["status"], codes(done)) == ("not_verified", ["SF707"])
+    assert [table["status"] for table in done.json["tables"]] == ["passed", "not_verified"]
+    assert (folder.rows("t"), folder.rows("u")) == ([(1, 1), (2, 2), (3, 1)], [(1, 2)])
+
+
+def test_a_second_replay_does_not_fail_on_a_replayed_row_that_was_updated_since(folder):
+    first = folder.project(FLOW % UPSERT, s="k,v / 1,1 / 2,2", c="id / 1").run()
+    replay(folder, first)
+    folder.csv("s", "k,v / 2,3").run()
+    assert codes(replay(folder, first)) == ["SF707"]
+
+
+@pytest.mark.parametrize("mode", [APPEND, UPSERT])
+def test_a_replayed_run_does_not_pass_without_the_rows_that_it_first_wrote(folder, mode):
+    first = folder.project(FLOW % mode, s="k,v / 1,1 / 2,2", c="id / 1").run()
+    folder.csv("s", "k,v / 3,1").run()
+    assert replay(folder, first).json["status"] == "passed"
+    folder.sql("DELETE FROM t WHERE k = 1")
+    done = folder.sureflow("verify", "--run", first.json["run"]["id"])
+    assert (done.json["status"], codes(done)) == ("not_verified", ["SF707"])
+    folder.sql("DELETE FROM t WHERE k = 2")
+    assert "SF703" in folder.sureflow("verify", "--run", first.json["run"]["id"], expect=7).err
+
+
 def test_the_latest_record_wins_if_each_night_is_replayed_in_turn(folder):
     folder.project(FLOW % UPSERT, s="k,v / 1,1", c="id / 1").run()
     for night in [folder.csv("s", f"k,v / 1,{v}").run() for v in (2, 3)]:

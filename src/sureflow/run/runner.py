@@ -122,11 +122,20 @@ def _validate(env: RunEnv, plan: RunPlan, outcomes: list[Outcome]) -> None:
 
 def _replay(env: RunEnv, plan: RunPlan, outcomes: list[Outcome]) -> None:
     outcomes += replay_flows(env, plan)
-    _verify(env, plan, outcomes)
+    _verify(env, plan, outcomes, after_replay=True)
 
 
-def _verify(env: RunEnv, plan: RunPlan, outcomes: list[Outcome]) -> None:
-    outcomes += verify(env, plan, choose_strategies(plan), tuple(outcomes), sources_at_hand=False)
+def _verify(
+    env: RunEnv, plan: RunPlan, outcomes: list[Outcome], *, after_replay: bool = False
+) -> None:
+    outcomes += verify(
+        env,
+        plan,
+        choose_strategies(plan),
+        tuple(outcomes),
+        sources_at_hand=False,
+        after_replay=after_replay,
+    )
     if not (plan.all_published() and _has_passed_checks(env.state)):
         undone = "passed all its checks" if plan.all_published() else "published every flow"
         advice = "finish it with `sureflow resume`, or start a new run"

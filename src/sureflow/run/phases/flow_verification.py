@@ -36,14 +36,25 @@ class FlowVerification:
     """`read` gives the tables as they are published, or as the publishing transaction sees them."""
 
     def __init__(
-        self, strategy: LoadStrategy, attempts: Sequence[LoadAttempt], read: ReadTable
+        self,
+        strategy: LoadStrategy,
+        attempts: Sequence[LoadAttempt],
+        read: ReadTable,
+        *,
+        after_replay: bool = False,
     ) -> None:
         self._strategy, self._target, self._read = strategy, strategy.target, read
         self._env, self._flow, self._state = strategy.env, strategy.flow, strategy.target.state
         self._attempts = [attempt for attempt in attempts if attempt.commit]
         self._superseded = self._target.is_superseded(attempts)
-        # Once another run has written, only the last replay's rows are sure to be as written.
-        self._replay_only = self._superseded and len(self._attempts) > 1
+        # A replay comes days later, so it is no fault that later runs have changed older rows.
+        self._may_be_outdated = self._superseded and (after_replay or len(self._attempts) > 1)
+        self._last_replay = self._attempts[1:][-1:]
+        if after_replay and self._last_replay and self._target.is_superseded(self._last_replay):
+            self._last_replay = []
+        # A replay answers for its own rows, and `verify` for all those of the run.
+        self._judges_replay = after_replay and bool(self._last_replay)
+        self._outdated: set[str] = set()
         self._session = self._env.session()
         self._written: dict[str, Dataset] = {}
         self._whole: dict[str, Dataset] = {}
@@ -55,6 +66,7 @@ class FlowVerification:
         if self._target.readable:
             self._result.tables = [self._table(*each) for each in enumerate(self._target.mappings)]
             self._check_foreign_keys()
+            self._warn_of_outdated(outcome)
         else:
             sink = self._flow.connection
             outcome.warn("SF708", f"`{sink}` can't be read back, so it is not verified")
@@ -69,6 +81,17 @@ class FlowVerification:
 
     def _fail(self, code: str, message: str, cause: str | None = None) -> None:
         self._problems.append(_failure(self._flow.name, code, message, cause))
+
+    def _warn_of_outdated(self, outcome: Outcome) -> None:
+        for table in self._result.tables:
+            if table.status == "not_verified":
+                what = "only its replayed rows" if table.scope else "none of its rows"
+                outcome.warn(
+                    "SF707",
+                    f"flow `{self._flow.name}`: {what} in `{table.table}` could be verified",
+                    table.detail,
+                    "verify the latest run instead",
+                )
 
     def _check_counts(self) -> None:
         counts, stated = self._result.counts, self._state.counts(self._attempts)
@@ -88,8 +111,11 @@ class FlowVerification:
         if (stored := self._read(table)) is None:
             faults.append("the table is missing")
         else:
-            result = self._compare(index, mapping, stored, result)
+            result = self._compare_or_excuse(index, mapping, stored, result)
             faults += filter(None, [result.detail])
+        if not faults and mapping.output.name in self._outdated and not self._judges_replay:
+            why = "rows that this run wrote have changed, and a later run has written to this table"
+            return replace(result, status="not_verified", detail=why)
         if not faults:
             return replace(result, status="passed")
         if self._superseded:
@@ -98,10 +124,29 @@ class FlowVerification:
         self._fail("SF703", message, _describe(result.mismatch) if result.mismatch else None)
         return replace(result, status="failed", detail="; ".join(faults))
 
-    def _compare(
+    def _compare_or_excuse(
         self, index: int, mapping: TargetMapping, stored: TargetRows, result: TableResult
     ) -> TableResult:
-        attempts = self._attempts[-1:] if self._replay_only else self._attempts
+        """Where later runs may explain a difference, only the last replay's rows must match."""
+        problems, constraints = len(self._problems), len(self._result.constraints)
+        compared = self._compare(index, mapping, stored, result, self._attempts)
+        if not (compared.detail and self._may_be_outdated):
+            return compared
+        del self._problems[problems:], self._result.constraints[constraints:]
+        self._written.pop(mapping.output.name, None)
+        self._outdated.add(mapping.output.name)
+        if not self._last_replay:
+            return result
+        return self._compare(index, mapping, stored, result, self._last_replay)
+
+    def _compare(
+        self,
+        index: int,
+        mapping: TargetMapping,
+        stored: TargetRows,
+        result: TableResult,
+        attempts: Sequence[LoadAttempt],
+    ) -> TableResult:
         first, *replays = (attempt.commit for attempt in attempts if attempt.commit)
         known = self._strategy.known_contents(mapping, stored)
         if first.incremental and first.incremental.by_change:
@@ -115,7 +160,7 @@ class FlowVerification:
         for replay in replays:
             expected -= replay.displaced[index]
         table, log = mapping.table, self._state.hash_log(attempts, index, mapping.table)
-        whole = self._flow.settings.mode == "replace" and not self._replay_only
+        whole = self._flow.settings.mode == "replace" and mapping.output.name not in self._outdated
         touched = self._state.touched(attempts, index, table)  # a deleted key must have no row
         rows = stored if whole else rows_written(self._session, stored, table.key, touched)
         actual = self._read_back(mapping, stored, rows, known if whole else None)
@@ -194,7 +239,7 @@ class FlowVerification:
         for mapping in self._target.mappings:
             name = mapping.output.name
             own = [total for total in totals if total.side == "target" and total.table == name]
-            if own and name in self._written and not self._replay_only:
+            if own and name in self._written and name not in self._outdated:
                 rows = self._env.as_computed(mapping, self._written[name])
                 session = self._session.including({name: rows})
                 known |= measure_totals(session, session.scan(name), own)

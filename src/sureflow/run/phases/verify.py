@@ -22,6 +22,7 @@ def verify(
     earlier: Sequence[Outcome],
     *,
     sources_at_hand: bool,
+    after_replay: bool = False,
 ) -> Iterator[Outcome]:
     """`sources_at_hand` says whether this process has the snapshots that the run read."""
     env.progress.phase("verify")
@@ -30,7 +31,8 @@ def verify(
     with env.timed("verify"):
         for name, strategy in strategies.items():
             if strategy.target.offer_if_published():
-                yield (outcome := _verify_flow(strategy, verified.get(name), sources_at_hand))
+                outcome = _verify_flow(strategy, verified.get(name), sources_at_hand, after_replay)
+                yield outcome
                 failed |= not outcome.ok
         known = {name: found for o in earlier for name, found in o.failed_assertions.items()}
         with Outcome().catching() as outcome:
@@ -45,13 +47,17 @@ def verify(
         yield outcome
 
 
-def _verify_flow(strategy: LoadStrategy, known: FlowResult | None, has_sources: bool) -> Outcome:
+def _verify_flow(
+    strategy: LoadStrategy, known: FlowResult | None, has_sources: bool, after_replay: bool
+) -> Outcome:
     """`known` is the result of a verification inside the publishing transaction."""
     env, target = strategy.env, strategy.target
     with Outcome(target.flow.name).catching() as outcome:
         attempts, read = target.state.attempts, target.store.stored
         result = known or env.retrying(
-            lambda: FlowVerification(strategy, attempts, read).run(outcome)
+            lambda: FlowVerification(strategy, attempts, read, after_replay=after_replay).run(
+                outcome
+            )
         )
         check_dead_letters(target, result, outcome)
         outcome.verified = result
