@@ -3,14 +3,16 @@ import math
 import shutil
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, WriterProperties, write_deltalake
+from deltalake.transaction import AddAction
 
 from sureflow import errors
 from sureflow.io import DeltaSink, DeltaSource, IcebergSource
 from sureflow.io.rows.changes import look_up
 from sureflow.io.stores.delta.files import Folder
-from tests.support.lakes import bag, ints, query
+from tests.support.lakes import Iceberg, bag, ints, query
 
 
 def origins(source, *rules):
@@ -130,6 +132,35 @@ def test_a_change_feed_with_other_values_than_the_files_is_not_used(delta):
     second.write_bytes(first)
     assert "does not add up" in str(node.refresh())
     assert bag(node.to_arrow()) == {(1, 4): 1, (2, 2): 1}
+
+
+def test_an_adopted_iceberg_file_that_is_corrected_and_added_again_is_read_again(tmp_path):
+    iceberg = Iceberg(tmp_path)
+    node, file = (
+        query("FROM a", a=iceberg.create("a", ints("k v", (1, 1)))),
+        tmp_path / "day.parquet",
+    )
+    for v in (2, 3):
+        if file.exists():
+            iceberg.table("a").delete("k = 2")
+        pq.write_table(ints("k v", (2, v)), file)
+        iceberg.table("a").add_files([file.as_uri()])
+        node.refresh()
+        assert bag(node.to_arrow()) == {(1, 1): 1, (2, v): 1}
+    iceberg.append("a", ints("k v", (4, 4)))
+    assert node.refresh()["out"].how == "changed"
+
+
+def test_an_adopted_delta_file_that_is_corrected_and_added_again_is_read_again(delta):
+    node = query("FROM a", a=delta.create("a", ints("k v", (1, 1))))
+    file = delta.root / "a" / "day.parquet"
+    for v in (2, 3):
+        table = delta.table("a")
+        pq.write_table(ints("k v", (2, v)), file)
+        added = AddAction(file.name, file.stat().st_size, {}, v, True, '{"numRecords": 1}')
+        table.create_write_transaction([added], "append", table.schema())
+        node.refresh()
+        assert bag(node.to_arrow()) == {(1, 1): 1, (2, v): 1}
 
 
 def test_partitions_of_another_writer_are_read_and_replaced(delta):

@@ -27,6 +27,7 @@ from sureflow.io.stores.lake.format import (
     REARRANGED,
     DataFile,
     commit_conflict,
+    has_reusable_name,
     has_size,
     read_entry,
     unusable,
@@ -175,15 +176,17 @@ class DeltaVersion:
                 high = [None if text and max(text) > "\uffff" else text for text in high]
             return list(map(Bounds, low, high, nulls))
 
-        columns = (actions[name].to_pylist() for name in ("path", "size_bytes", "num_records"))
+        names = ("path", "size_bytes", "num_records", "modification_time")
+        columns = (actions[name].to_pylist() for name in names)
         files = [
             DataFile(
                 unquote(path),
                 rows,
                 _FileBounds(measured, bounds, index),
                 Place(size, {name: found[index] for name, found in partitions.items()}),
+                origin=f"{size} bytes at {written}" if has_reusable_name(path) else "",
             )
-            for index, (path, size, rows) in enumerate(zip(*columns, strict=True))
+            for index, (path, size, rows, written) in enumerate(zip(*columns, strict=True))
         ]
         return sorted(files, key=lambda file: file.id)
 

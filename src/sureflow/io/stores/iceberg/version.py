@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,7 @@ from sureflow.io.stores.lake.format import (
     REARRANGED,
     DataFile,
     commit_conflict,
+    has_reusable_name,
     has_size,
     has_tracking,
     read_entry,
@@ -254,7 +256,22 @@ class IcebergVersion(IcebergFiles):
             for task in tasks:
                 if _is_in_nan_partition(task.file):
                     task.delete_files |= self._deletes_in_nan_partitions
-            return sorted(map(self.described, tasks), key=lambda file: file.id)
+            files = (self._with_origin(self.described(task)) for task in tasks)
+            return sorted(files, key=lambda file: file.id)
+
+    def _with_origin(self, file: DataFile) -> DataFile:
+        if not has_reusable_name(path := file.native.file.file_path):
+            return file
+        return replace(file, origin=f"snapshot {self._added_by[path]}")
+
+    @cached_property
+    def _added_by(self) -> dict[str, int]:
+        """The id of the snapshot that added each file."""
+        return {
+            entry.data_file.file_path: entry.snapshot_id
+            for manifest in self.snapshot.manifests(self.io)
+            for entry in manifest.fetch_manifest_entry(self.io)
+        }
 
     @cached_property
     def _deletes_in_nan_partitions(self) -> set[Any]:

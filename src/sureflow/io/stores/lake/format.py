@@ -1,6 +1,7 @@
 """The interface that Delta and Iceberg each implement."""
 
 import json
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -26,17 +27,20 @@ REARRANGED = "sureflow.rearranged"
 ENTRY_FORMAT = "sureflow-lake/1"
 FILE_ROWS = 262_144
 """Deleting a row rewrites its file, so files are kept small."""
+_UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
 class DataFile:
     id: str
-    """Together with `reading`, it is equal only if the rows are."""
+    """Together with `reading` and `origin`, it is equal only if the rows are."""
     rows: int | None
     bounds: Mapping[str, Bounds] = field(compare=False)
     native: Any = field(compare=False)
     reading: str = ""
     """Identifies the mapping from column names to the file's columns, if that can change."""
+    origin: str = ""
+    """Identifies the commit that added the file, if it `has_reusable_name`."""
 
 
 class Files(Protocol):
@@ -160,9 +164,14 @@ class LakeRows(TargetRows):
         return LakeRows(self.schema, self.source, files, pruner)
 
 
+def has_reusable_name(path: str) -> bool:
+    """Writers put a UUID in a file's name. An adopted file may be replaced and added again."""
+    return not _UUID.search(path.rpartition("/")[2])
+
+
 def content_digest(schema: Schema, files: Iterable[DataFile]) -> str:
     """Return a digest that is equal only for versions with the same rows."""
-    contents = sorted(file.id + file.reading for file in files)
+    contents = sorted(file.id + file.reading + file.origin for file in files)
     return digest(sorted((f.name, str(f.type)) for f in schema), contents)
 
 

@@ -210,6 +210,8 @@ class LakeSnapshot(SourceSnapshot):
         if not isinstance(number, int) or number >= new.number:
             raise NeedsFullRefresh(f"its version {number} is gone, or is not the one on record")
         old, added, removed = self._difference(number, since["state"])
+        if any(file.origin for file in removed):
+            raise NeedsFullRefresh("it has lost an adopted file, which may have other rows by now")
         found = new.feed(number, only_adds=not removed)
         if isinstance(found, Change) and _fits_files(
             found, LakeRows(self._schema, new, added), LakeRows(self._schema, old, removed)
