@@ -173,3 +173,15 @@ def test_a_default_of_lag_that_spark_would_cut_gets_a_warning(default, warns):
     query = f"select lag(n, 1, {default}) over (order by n) as v from t"
     report = sf.verify(query, tables={"t": {"n": "int32"}}, dialect="spark")
     assert ("may differ from that of spark" in str(report)) == warns
+
+
+@pytest.mark.parametrize("dialect", ["postgres", "mysql", "spark"])
+def test_a_key_of_group_by_means_an_alias_before_an_outer_column(dialect):
+    keys = "select k as n from (select 5 as k union all select 5) as u group by n"
+    assert rows(f"select id from {ROWS} where n in ({keys})", dialect) == [(1,)]
+
+
+@pytest.mark.parametrize("dialect", ["postgres", "mysql"])
+def test_a_frame_keeps_an_offset_that_is_finer_than_its_key(dialect):
+    query = f"select sum(n) over (order by n * 1.0 range 1.96 preceding) from {ROWS}"
+    assert rows(query, dialect) == [(3,), (5,)]

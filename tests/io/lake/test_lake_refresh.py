@@ -65,7 +65,7 @@ def test_only_the_files_that_matter_are_read_and_rewritten(delta, monkeypatch):
     monkeypatch.setattr(Folder, "read", watched)
     delta.update("b", "w", 0, "k = 2")
     refresh()
-    assert sorted(table for table, _ in read) == ["a", "b", "b", "out", "out"]  # old and new files
+    assert sorted(table for table, _ in read) == ["a", "b", "out", "out"]
     assert len(before & delta.files("out")) == 2
     assert bag(delta.read("out")) == {(1, 1, 10): 1, (2, 2, 0): 1, (3, 3, 30): 1}
 

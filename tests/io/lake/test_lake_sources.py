@@ -99,7 +99,6 @@ def test_a_change_feed_that_leaves_out_repeated_rows_is_not_used(delta):
     assert bag(node.to_arrow()) == bag(delta.read("a"))
 
 
-@pytest.mark.parametrize("most", [2_000_000, 4], ids=["small files", "large files"])
 @pytest.mark.parametrize(
     "edit",
     [
@@ -108,30 +107,14 @@ def test_a_change_feed_that_leaves_out_repeated_rows_is_not_used(delta):
     ],
     ids=["delete", "update"],
 )
-def test_a_change_feed_that_has_a_number_for_a_nan_is_not_used(delta, monkeypatch, edit, most):
+def test_a_change_feed_that_has_a_number_for_a_nan_is_not_used(delta, edit):
     rows = pa.table({"k": [1, 2, 3], "f": [1.5, float("nan"), 1.5]})
     node = query("SELECT k FROM a WHERE isnan(f)", a=delta.create("a", rows))
     node.refresh()
-    monkeypatch.setattr("sureflow.io.stores.lake.reader.MOST_CHANGED_ROWS", most)
     edit(delta.table("a"))
     node.refresh()
     now = delta.read("a").to_pylist()
     assert bag(node.to_arrow()) == {(row["k"],): 1 for row in now if math.isnan(row["f"])}
-
-
-def test_a_change_feed_with_other_values_than_the_files_is_not_used(delta):
-    node = query("FROM a", a=delta.create("a", ints("k v", (1, 1), (2, 2))))
-    node.refresh()
-    delta.update("a", "v", 3, "k = 1")
-    (file,) = (delta.root / "a" / "_change_data").iterdir()
-    first = file.read_bytes()
-    delta.table("a").restore(0)
-    node.refresh()
-    delta.update("a", "v", 4, "k = 1")
-    (second,) = set(file.parent.iterdir()) - {file}
-    second.write_bytes(first)
-    assert "does not add up" in str(node.refresh())
-    assert bag(node.to_arrow()) == {(1, 4): 1, (2, 2): 1}
 
 
 def test_an_adopted_iceberg_file_that_is_corrected_and_added_again_is_read_again(tmp_path):

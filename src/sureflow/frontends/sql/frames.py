@@ -25,7 +25,9 @@ def read_frame(spec: Node, order: tuple[SortKey, ...], cx: Context) -> Frame:
         raise cx.source.unsupported("a frame whose offset is not a constant", spec)
     if not varies:
         start, end = (_constant(offset, side, spec, cx) for offset, side in bounds)
-        if not cx.dialect.native and any(_is_finer(offset, order) for offset, _ in bounds):
+        if cx.dialect.rounds_frame_offsets and any(
+            _is_finer(offset, order) for offset, _ in bounds
+        ):
             raise cx.source.unsupported("an offset with more decimals than the sort key", spec)
         frame = window_frame(Frame(unit, start, end), order, cx.source.place(spec))
         if not excluded:
@@ -57,7 +59,6 @@ def _is_constant(offset: Expr, unit: str) -> bool:
 
 
 def _is_finer(offset: Expr | None, order: tuple[SortKey, ...]) -> bool:
-    """Spark rounds such an offset to the key's type, and other engines keep it."""
     key = order[0].expr.type if order else None
     if not isinstance(offset, Literal) or not isinstance(key, t.Decimal):
         return False

@@ -50,7 +50,8 @@ def resolve(parts: Sequence[str], node: Node, cx: Context) -> Expr:
                 outer.reads.extend(columns_in(value))
         elif alias:
             is_outer = any(parts[0].lower() in outer.scope.index for outer in scope.outers())
-            if is_outer and not cx.dialect.native:
+            # As a whole key of GROUP BY, it means the alias in every engine.
+            if is_outer and not (cx.dialect.native or isinstance(node.parent, exp.Group)):
                 raise _alias_or_outer_column(node, cx)
             value, fields = alias(), parts[1:]
         elif scope.outer:

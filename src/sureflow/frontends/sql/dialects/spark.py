@@ -214,6 +214,7 @@ def dialect(name: str) -> Dialect:
         decimal=n.fixed_decimal,
         bare_decimal=t.Decimal(10, 0),
         sorts_by="alias",
+        rounds_frame_offsets=True,
         decimals_have_forms=True,
         pads_only_columns=True,
         like_escape="\\",

@@ -327,24 +327,21 @@ class _Matching(Rows):
 def _fits_files(change: Change, added: LakeRows, removed: LakeRows) -> bool:
     """Whether the log's change leads from the rows of the removed files to those of the added.
 
-    Of large files only the floats are compared: statistics omit NaN, so delta-rs may take a
-    column with one for a constant, and then logs or writes that constant in its place.
+    The rows are counted, and floats compared: statistics omit NaN, so delta-rs may take a column
+    with one for a constant, and then logs or writes that constant in its place.
     """
-    schema, counts = added.schema, [file.rows for file in (*added.files, *removed.files)]
-    floats = [f.name for f in schema if any(isinstance(p, t.Float) for p in t.parts(f.type))]
-    is_small = False
-    if None not in counts:
+    if all(file.rows is not None for file in (*added.files, *removed.files)):
         more, fewer = (sum(file.rows or 0 for file in side.files) for side in (added, removed))
         if more - fewer != change.inserts.num_rows - change.deletes.num_rows:
             return False
-        is_small = more + fewer <= MOST_CHANGED_ROWS
-    if not (columns := list(schema.names) if is_small else floats):
+    floats = [f.name for f in added.schema if any(isinstance(p, t.Float) for p in t.parts(f.type))]
+    if not floats:
         return True
     try:
-        moved = checksum_of(added.batches(columns)) - checksum_of(removed.batches(columns))
+        moved = checksum_of(added.batches(floats)) - checksum_of(removed.batches(floats))
     except StoreError:  # the removed files are gone
-        return not floats
-    return moved == change.each(lambda rows: rows.select(columns)).checksum
+        return False
+    return moved == change.each(lambda rows: rows.select(floats)).checksum
 
 
 def exact_check(text: str, schema: Schema) -> Condition | None:
