@@ -257,12 +257,16 @@ class _Project:
         inherits = not self._rewritten.isdisjoint(new.reads)
         if inherits or (old.text != new.text and not _is_one_plan(old.query, new.query)):
             self._rewritten.add(name)
-        if not (inherits and new.query and found.same_row_count):
+        if not (inherits and found.same_row_count):
             return found
         notes = list(found.notes)
-        if not _has_ties(found) and (tie := self._first_tie(new.query)):
+        tie = self._first_tie(new.query) if new.query and not _has_ties(found) else None
+        reordered = sorted(self._reordered.intersection(new.reads))
+        if reordered and not tie and _may_hide_ties(new.query):
+            tie = Tie(f"a part that is not modelled may follow the order of {_named(reordered)}")
+        if tie and not _has_ties(found):
             notes.append(tie_note(tie))
-        if ROUNDING_NOTE not in notes and any(rounding_measures(new.query)):
+        if ROUNDING_NOTE not in notes and new.query and any(rounding_measures(new.query)):
             notes.append(ROUNDING_NOTE)
         return replace(found, notes=tuple(notes))
 
@@ -375,6 +379,10 @@ class _Project:
         if derived := [each for each in shown if each in self.new and not self.new[each].is_source]:
             return replace(found, reason=f"for rows that meet what is known of {_named(derived)}")
         return found
+
+
+def _may_hide_ties(query: r.Plan | None) -> bool:
+    return query is None or steady_columns(with_steady_calls_marked(query)) is None
 
 
 def _is_one_plan(old: r.Plan | None, new: r.Plan | None) -> bool:

@@ -47,6 +47,25 @@ def test_quoting_a_models_name_moves_it_where_the_case_changes(tmp_path, adapter
     assert verdicts["staged"] == verdict
 
 
+@pytest.mark.parametrize(
+    ("sql", "materialized"),
+    [
+        ("select id, rowid as r from {staged}", "table"),
+        ("select first(id) as id from {staged}", "incremental"),
+    ],
+)
+def test_an_unread_model_may_follow_a_changed_order(tmp_path, sql, materialized):
+    def side(name, order):
+        (tmp_path / name).mkdir()
+        made = Manifest(tmp_path / name).source("t", "id integer")
+        made.model("staged", f"select id from {{t}} order by id {order}")
+        return str(made.model("reader", sql, materialized=materialized).write())
+
+    arguments = ["dbt", "compare", side("new", "desc"), "--state", side("old", "asc"), "--json"]
+    flows = json.loads(CliRunner().invoke(app, arguments).stdout)["flows"]
+    assert [note["kind"] for note in flows[-1]["notes"]] == ["ties"]
+
+
 def test_a_changed_column_reaches_only_its_readers(tmp_path):
     verdicts, _ = compared(tmp_path, new=STAGED.replace("lower(email)", "email"))
     assert verdicts["ids"] == "same" and "same" not in (verdicts["staged"], verdicts["emails"])
