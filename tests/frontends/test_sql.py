@@ -61,6 +61,8 @@ select * from t asof left join u on u.a < t.a and b = c
 select count(distinct (a, b)), list(a order by a desc), geomean(a), quantile_cont(a, [0.1, 0.5]) from t
 select last_value(b ignore nulls) over (order by a), sum(a) over (order by b groups 1 preceding) from t
 select unnest(r), {'a': a}, struct_pack(z := a), e'a\\nb', 1::int8, -9223372036854775808, t from t
+select struct_pack(A, t.B)::varchar from t
+select [struct_pack(A, x) for x in l]::varchar, list_transform(l, lambda x: struct_pack(x, t.b)) from t
 select exists (with z as (from u where u.a = t.a) from z), a in (values (1)) from t
 select a, (with y as (from u where u.a = t.a), z as (from y) select count(*) from z, z w) as n from t
 select -a as a from t order by a + 0 limit 1
@@ -136,6 +138,7 @@ def test_a_dialect_keeps_its_meaning(dialect, sql, expected):
         ("select a + b from t group by a", "SF108", "b", "GROUP BY"),
         ("select a from t where sum(b) > 1", "SF108", "sum(b)", "HAVING"),
         ("select 1, d * (a + 1) from t", "SF133", "d * (a + 1)", "cast"),
+        ("select [alias(a) for x in l] from t", "SF106", "alias(a)", "another way"),
         ("select $n", "SF109", "$n", "params"),
         ("select * from t using sample 1", "SF106", "using sample 1", "another way"),
         ("select s collate nocase from t", "SF106", "s collate nocase", "another way"),

@@ -11,7 +11,7 @@ from sureflow.frontends.sql.containers import array_of, map_arguments
 from sureflow.frontends.sql.dialects.kinds import KINDS
 from sureflow.frontends.sql.measures import is_aggregate, measure_call
 from sureflow.frontends.sql.names import field_of
-from sureflow.frontends.sql.opaque import opaque
+from sureflow.frontends.sql.opaque import field_name, opaque
 from sureflow.frontends.sql.parser import Node
 from sureflow.frontends.sql.scope import Context
 from sureflow.plan import types as t
@@ -141,5 +141,8 @@ def struct(node: Node, cx: Context) -> Expr:
             raise cx.source.error("SF133", "a struct's field needs a name", item, "write name := …")
         if name.lower() in fields or not name:
             raise cx.source.error("SF104", f"the struct has two fields `{name}`", item)
-        fields[name.lower()] = (name, cx.bind(value))
+        bound = cx.bind(value)
+        if cx.dialect.native and isinstance(item, exp.Column):
+            name = field_name(item, bound)
+        fields[name.lower()] = (name, bound)
     return cx.at(node).struct(fields.values())

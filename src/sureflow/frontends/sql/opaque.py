@@ -16,7 +16,7 @@ from sureflow.frontends.sql.names import dotted
 from sureflow.frontends.sql.parser import Node, Source, called, chain
 from sureflow.frontends.sql.scope import Context, Scope
 from sureflow.plan import types as t
-from sureflow.plan.expressions import Expr, Opaque
+from sureflow.plan.expressions import Column, Expr, Opaque
 from sureflow.semantics import calls
 
 _SYNTAX = (
@@ -125,6 +125,8 @@ def _in_duckdb(node: Node, cx: Context, name: str) -> tuple[str, dict[str, Expr]
         }
         if isinstance(part, exp.Lambda):
             below["colon"] = True
+        if isinstance(part, exp.Anonymous) and cx.dialect.native:
+            _keep_names(part, below.get("expressions") or [], args, cx)
         return part.__class__(**below)
 
     copied = copy(node, None, keep=True)
@@ -143,6 +145,24 @@ def _in_duckdb(node: Node, cx: Context, name: str) -> tuple[str, dict[str, Expr]
             next_step="write it with other functions",
         ) from None
     return sql, args
+
+
+def _keep_names(call: Node, copies: list[Node], args: dict[str, Expr], cx: Context) -> None:
+    """Some functions show an argument's name, and a marker has another one than its column."""
+    name = call.name.lower()
+    if name == "alias":
+        raise cx.source.unsupported("`alias`, which describes DuckDB's own plan,", call)
+    for index, item in enumerate(call.expressions):
+        if name == "struct_pack" and isinstance(item, exp.Column):
+            field = exp.to_identifier(field_name(item, args.get(copies[index].name)), quoted=True)
+            copies[index] = exp.PropertyEQ(this=field, expression=copies[index])
+
+
+def field_name(column: Node, value: Expr | None) -> str:
+    """DuckDB spells the field of `struct_pack(a)` as the table spells the column."""
+    if isinstance(value, Column) and value.name.lower() == column.name.lower():
+        return value.name
+    return str(column.name)
 
 
 def _is_operand(part: Node, variables: frozenset[str] | None) -> bool:
