@@ -115,6 +115,12 @@ def columns_chosen(item: str, names: Sequence[str]) -> list[str] | str:
             return str(error).partition("\n")[0].partition("Error: ")[2]
 
 
+def unnested_columns(type_: Type, options: Sequence[str]) -> list[str]:
+    """The fields that `unnest` with `options` gives for a type. Empty if it reaches no struct."""
+    names = columns_chosen(f"unnest({literal(None, type_)}, {', '.join(options)}) AS _", ["one"])
+    return [] if isinstance(names, str) or names == ["_"] else names
+
+
 @functools.cache
 def _connection() -> Any:
     import duckdb

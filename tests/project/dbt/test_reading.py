@@ -105,6 +105,30 @@ def test_what_can_repeat_a_key_is_not_proved(tmp_path, adapter, sql):
     assert not proved(tmp_path, adapter, sql)
 
 
+@pytest.mark.parametrize(
+    ("sql", "is_present"),
+    [
+        ("select unnest([{'id': null::int}], recursive := true), id from {t}", False),
+        ("select unnest([{'id': null::int}], max_depth := 2) as x, id from {t}", False),
+        ("select unlist({'id': null::int}), id from {t}", False),
+        ("select id from (select unnest([{'a': null::int, 'b': null::int}], recursive := true), id as c from {t}) q(x, id)", False),
+        ("select unnest([{'id': null::int}], max_depth := 1) as x, id from {t}", True),
+        ("select k, id from (select unnest([{'k': s}], recursive := true), id from {t})", True),
+    ],
+)  # fmt: skip
+def test_an_unnested_struct_takes_a_name_and_a_place_for_each_field(tmp_path, sql, is_present):
+    assert proved(tmp_path, "duckdb", sql, "not_null") == is_present
+
+
+@pytest.mark.parametrize(
+    ("items", "verdict"), [("unnest(mine(s)), id", "unknown"), ("id, unnest(mine(s))", "proved")]
+)
+def test_the_catalog_shows_that_a_field_took_a_columns_name(tmp_path, items, verdict):
+    made = project(tmp_path, "duckdb")
+    made.model("m", f"select {items} from {{t}}", "id INTEGER, id_1 INTEGER")
+    assert made.test("not_null", "m", "id").verdicts() == {"not_null_m_id": verdict}
+
+
 def test_a_function_that_the_project_creates_may_give_rows(tmp_path):
     made = project(tmp_path, "duckdb").model("m", "select id, parts(s) as x from {t}")
     made.macros["macro.p.f"] = {"macro_sql": "create macro parts(x) as unnest(split(x, ','))"}

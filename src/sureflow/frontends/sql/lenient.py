@@ -11,6 +11,7 @@ from dataclasses import replace
 from sqlglot import ErrorLevel, exp
 
 from sureflow.errors import BindError
+from sureflow.frontends import duckdb_catalog as duckdb
 from sureflow.frontends.builders import NULL
 from sureflow.frontends.deferred import Element
 from sureflow.frontends.elsewhere import has_zone, in_unknown_zone
@@ -271,6 +272,16 @@ def _element(node: Node, cx: Context, read: Reader) -> Expr:
         "rows", _spelled(node, cx), tuple(_columns_read(node, cx)), t.List(UNKNOWN), place
     )
     return cx.defer(Element(items, place), "unnest", UNKNOWN, node)
+
+
+def flattened(node: Node, type_: Type, cx: Context) -> list[tuple[str, Expr]] | None:
+    """The columns into which DuckDB's `unnest(x, recursive := true)` spreads a struct."""
+    options = [cx.source.written(option) for option in node.expressions[1:]]
+    names = duckdb.unnested_columns(type_, options)
+    if not names or any(is_unmodelled(t.Struct(((name, t.BINARY),))) for name in names):
+        return None
+    row, place = cx.bind(node), cx.source.place(node)
+    return [(name, Opaque("field", "", (row,), UNKNOWN, place)) for name in names]
 
 
 def _choice(node: Node, cx: Context) -> Expr | None:

@@ -15,7 +15,7 @@ from sureflow.frontends import limits
 from sureflow.frontends.builders import distinct_names, first_rows, project
 from sureflow.frontends.deferred import Computed, Deferred, Element, Grouping
 from sureflow.frontends.filters import filtered
-from sureflow.frontends.sql import columns, names, unread_calls
+from sureflow.frontends.sql import columns, lenient, names, unread_calls
 from sureflow.frontends.sql.duckdb_syntax import BARE
 from sureflow.frontends.sql.grouping import Grouped, KeySets, has_empty_total, key_sets, reads_rows
 from sureflow.frontends.sql.measures import forbid, sort_key
@@ -182,11 +182,13 @@ class _Select:
 
     def _unnested_struct(self, node: Node) -> list[tuple[str, Expr]] | None:
         node = node.unalias()
-        if isinstance(node, exp.Anonymous) and node.name.lower() == "unnest":
+        if isinstance(node, exp.Anonymous) and node.name.lower() in ("unnest", "unlist"):
             values = [self.cx.bind(arg) for arg in node.expressions[:1]]
             is_struct = len(node.expressions) == 1 and isinstance(values[0].type, t.Struct)
             if is_struct and not is_unmodelled(values[0].type):
                 return names.fields_of(values[0], node, self.cx)
+            if node.expressions[1:] and self.cx.binder.lenient and self.cx.dialect.native:
+                return lenient.flattened(node, values[0].type, self.cx)
         return None
 
     def _named(self, node: Node) -> tuple[str, Expr]:

@@ -27,7 +27,7 @@ from sureflow.project.dbt.hashes import hashed_parts
 from sureflow.project.dbt.hooks import own_functions, why_not_its_select
 from sureflow.project.dbt.manifest import Manifest, Node
 from sureflow.project.dbt.selections import branches
-from sureflow.project.dbt.storage import as_read_back, cut_to
+from sureflow.project.dbt.storage import Values, as_read_back, cut_to
 from sureflow.semantics import calls
 
 _PART = r'"(?:[^"]|"")+"|`[^`]+`|\[[^\]]+\]|[\w$-]+'
@@ -174,6 +174,8 @@ class Reader:
         values: list[tuple[str, Expr]] = [(column.name, column) for column in plan.columns]
         is_enforced = (node.raw.get("contract") or {}).get("enforced")
         built = {name.lower(): written for name, written in node.catalog.items()}
+        if self.dialect.native:
+            values = _without_hidden(values, list(built))
         if is_enforced and node.materialized in ("table", "incremental", "external"):
             declared = {name.lower(): c.get("data_type") for name, c in node.columns.items()}
             for index, column in enumerate(plan.columns):
@@ -275,6 +277,19 @@ class Reader:
             return False
         pairs = zip(ours, built, strict=True)
         return all(a.type == b.type for a, b in pairs if a.name.lower() == (column or "").lower())
+
+
+def _without_hidden(values: Values, built: list[str]) -> Values:
+    """An earlier field of a struct of unknown type took the name `a`, if DuckDB stored an `a_1`."""
+    names = [name.lower() for name, _ in values]
+    doubled = {name for name in names if f"{name}_1" in built and f"{name}_1" not in names}
+    are_all_stored = True
+    found: Values = []
+    for name, value in values:
+        is_hidden = name.lower() in doubled and not are_all_stored
+        found.append((name, Opaque("field", "", (value,), UNKNOWN) if is_hidden else value))
+        are_all_stored &= name.lower() in built
+    return found
 
 
 def _origins(plan: Plan) -> dict[Column, tuple[str, str]]:
