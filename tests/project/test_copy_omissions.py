@@ -15,6 +15,11 @@ from typer.testing import CliRunner
 import sureflow as sf
 from sureflow.cli.app import app
 from sureflow.errors import SureflowError
+from sureflow.io.stores.sql.publish import SqlTransaction
+from sureflow.run.executors.local import LocalExecutor
+from sureflow.run.state.flow_state import FlowState
+from tests.run.test_recovery import failing
+from tests.support.servers import PASSWORD
 
 
 class File:
@@ -263,6 +268,54 @@ def test_a_retry_tells_of_its_second_snapshot_and_of_the_first_parts_omissions(d
     (report,) = Path().glob(".sureflow/runs/*/report.json")
     notes = "\n".join(json.loads(report.read_text())["notes"])
     assert ("a_n_check" in notes, "snapshot" in notes) == (True, True)
+
+
+def resumed(source_url, target_url):
+    """The warnings' codes and the notes of the last copy, once it is finished."""
+    urls = {"SOURCE_URL": source_url, "TARGET_URL": target_url}
+    done = CliRunner().invoke(app, ["resume", "--json"], env=urls)
+    assert done.exit_code == 0, done.output
+    report = json.loads(done.stdout)
+    return sorted(warning["code"] for warning in report["warnings"]), report["notes"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "owner", "step", "after"),
+    [
+        ("sqlite", LocalExecutor, "build_partition", True),
+        ("sqlite", FlowState, "mark_committed", False),
+        ("postgres", FlowState, "mark_committed", True),
+        ("mariadb", SqlTransaction, "apply", False),
+    ],
+)
+def test_a_resumed_copy_of_two_schemas_reports_all_that_an_unbroken_one_does(
+    database, monkeypatch, kind, owner, step, after
+):
+    source = database(
+        "postgres",
+        "CREATE TYPE mood AS ENUM ('up'); CREATE TABLE a (m mood, n int CHECK (n > 0), x numeric);"
+        " CREATE SCHEMA hr; CREATE TABLE hr.b (m mood)",
+    )
+    expected, target = sf.copy(source.url, database(kind).url)["notes"], database(kind)
+    failing(monkeypatch, owner, step, KeyboardInterrupt, after=after)
+    assert CliRunner().invoke(app, ["copy", source.url, target.url]).exit_code == 130
+    codes, notes = resumed(source.url, target.url)
+    assert (codes, set(expected) - set(notes)) == (["SF575"], set())
+
+
+def test_a_retry_still_warns_of_rows_that_the_first_snapshot_hid(database):
+    user = f"part_{uuid.uuid4().hex[:8]}"
+    source = database(
+        "postgres",
+        f"CREATE ROLE {user} LOGIN PASSWORD '{PASSWORD}'; CREATE TABLE a AS SELECT 1 AS n;"
+        " ALTER TABLE a ENABLE ROW LEVEL SECURITY; CREATE TABLE b AS SELECT date 'infinity';"
+        f" GRANT SELECT ON a, b TO {user}",
+    )
+    url = source.server.url(source.name, user)
+    assert CliRunner().invoke(app, ["copy", url, "sqlite:w.db"]).exit_code == 6
+    source.run(f"ALTER ROLE {user} BYPASSRLS; DELETE FROM b")
+    assert resumed(url, "sqlite:w.db")[0] == ["SF568", "SF575"]
 
 
 RAISES = {

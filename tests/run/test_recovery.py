@@ -515,3 +515,21 @@ def test_a_resumed_flow_warns_of_a_table_from_the_first_snapshot(
     folder.run(expect=130)
     postgres.run("UPDATE s SET k = 2")
     assert ("SF575" in folder.sureflow("resume").out) == warns
+
+
+def test_a_resume_and_a_replay_compare_text_as_the_source_does(tmp_path, monkeypatch):
+    with closing(sqlite3.connect(tmp_path / "a.db")) as source:
+        source.executescript(
+            "CREATE TABLE s (k INTEGER, name TEXT COLLATE NOCASE, n TEXT);"
+            " INSERT INTO s VALUES (1, 'ADA', '1'), (2, 'ADA', 'two')"
+        )
+    query = "SELECT k, name = 'ada' AS is_ada, %s(n AS INT) AS n FROM a.s"
+    flows = f'flows: {{t: {{sql: "{query}", to: w.t, on_error: dead_letter}}}}'
+    urls = {"a": "sqlite:a.db", "w": "duckdb:w.duckdb"}
+    failing(monkeypatch, LocalExecutor, "build_partition", KeyboardInterrupt)
+    (folder := project(tmp_path, flows % "CAST", **urls)).run(expect=130)
+    folder.sureflow("resume")
+    project(tmp_path, flows % "TRY_CAST", **urls).sureflow("retry", "--dead-letters")
+    assert folder.rows("t") == [(1, True, 1), (2, True, None)]
+    (tmp_path / "a.db").unlink()
+    assert "SF509" in warned(folder.sureflow("retry", "--dead-letters"))

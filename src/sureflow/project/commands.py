@@ -4,6 +4,7 @@ import time
 from collections.abc import Container
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
@@ -13,12 +14,14 @@ import pyarrow as pa
 from sureflow.errors import BindError, Diagnostic, StoreError, SureflowError, UsageError
 from sureflow.errors.diagnostic import suggest
 from sureflow.graph.definitions import with_definitions
+from sureflow.graph.digest import graph_digest
 from sureflow.graph.drift import source_drift, with_drift
 from sureflow.graph.model import Graph
 from sureflow.graph.proof_cache import CachingProver
 from sureflow.graph.proving import prove_graph
 from sureflow.graph.targets import conversion_hazards, map_targets
 from sureflow.plan.rules import Table
+from sureflow.plan.types import with_marks
 from sureflow.project.loading import ProjectFile, Selection
 from sureflow.project.run_context import (
     default_digests,
@@ -148,11 +151,20 @@ class Commands:
             request = state.get("request")
             self.progress.phase("prove")
             selection, described = Selection(**request["selection"]), _described(request)
-            graph, _ = self.project.graph(
-                selection, self._cache / "files", described=described, listed=request.get("listed")
+            build = partial(
+                self.project.graph, selection, self._cache / "files", listed=request.get("listed")
             )
+            graph, _ = build(described=described)
+            # A copy lists the stores' own types, and a query that depends on them is another plan.
+            is_copy = command == "run" and graph.listed
+            unreached: tuple[Diagnostic, ...] = ()
+            if is_copy or state.config_hash.get() != graph_digest(graph):
+                with closing(graph):
+                    typed, unreached = _with_store_types(graph)
+                graph, _ = build(described=described | typed)
             checked = self._prove(graph)
             if command == "replay":
+                checked = replace(checked, more=unreached)
                 checked.raise_errors()
                 require_same_variables(self.project.spec, request, state.id)
                 require_same_defaults(self.project.spec, request, state.id)
@@ -265,6 +277,21 @@ class Commands:
 def _described(request: dict[str, Any], but: Container[str] = ()) -> dict[str, Table]:
     sources = request["sources"].items()
     return {name: table_from_json(table) for name, table in sources if name not in but}
+
+
+def _with_store_types(graph: Graph) -> tuple[dict[str, Table], tuple[Diagnostic, ...]]:
+    """A run records a column as plain text. Only its database knows that it is `citext`, say."""
+    found, warnings = {}, []
+    for name, source in graph.sources.items():
+        try:
+            if source.reader.definition():
+                schema = with_marks(source.table.schema, source.reader.describe().schema)
+                found[name] = replace(source.table, schema=schema)
+        except SureflowError as error:  # dead letters can be replayed without their source
+            message = f"`{name}` is taken to have no collations, enums or padded text"
+            cause = error.diagnostic.message
+            warnings.append(Diagnostic("SF509", message, None, cause, severity="warning"))
+    return found, tuple(warnings)
 
 
 def _work_asked(state: RunState) -> list[Any]:

@@ -123,9 +123,6 @@ class _Loader:
             self._failed.update(names)
         elif members:
             outcomes = publish(self._env, members)
-            for name, outcome in zip(names, outcomes, strict=True):
-                if self._plan.targets[name].flow.copies:
-                    self._env.state.keep_notes(f"flow/{name}", outcome.notes)
             yield from outcomes
             if not all(outcome.ok for outcome in outcomes):
                 self._failed.update(names)

@@ -94,13 +94,15 @@ def _attempt(members: Sequence["_Member"]) -> None:
 
 
 def _commit(members: Sequence["_Member"], *, applies: bool) -> None:
-    first, *others = stagings = [member.staging for member in members]
+    first, *others = [member.staging for member in members]
     if applies:
-        for staging in stagings:
-            staging.prepare_schema()
+        for member in members:
+            member.staging.prepare_schema()
+            member.keep_notes()
     with first.publishing(*others) as transaction:
         # The publishing lock is held from here on, so state that fits now still fits at the commit.
         for member in members:
+            member.keep_notes()
             member.strategy.check_state(transaction)
             member.note_checksums_before(transaction)
         idle = False
@@ -119,6 +121,7 @@ def _commit(members: Sequence["_Member"], *, applies: bool) -> None:
             return
         for member in members:
             member.keep_warnings()
+            member.keep_notes()
         if not idle:
             transaction.commit(*(member.record.to_json() for member in members))
     for member in members:
@@ -162,6 +165,16 @@ class _Member:
         subject = f"loads/{self.target.state.attempts[-1].load_id}"
         self.env.state.keep_warnings(subject, (each for each in found if each.code != "SF614"))
 
+    def keep_notes(self) -> None:
+        """Only the attempt that makes a table learns what it lacks. MySQL's outlives a failure."""
+        notes = [*self.staging.notes]
+        if self.flow.copies and not self.target.store.capabilities.carries_definitions:
+            notes.append(not_carried("keys, indexes, defaults and comments"))
+        for table in (mapping.table for mapping in self.target.mappings):
+            lost = table.definition.lost_from_values if table.definition else ()
+            notes += (not_carried(f"of `{table.name}`, {what}") for what in lost)
+        self.env.state.keep_notes(f"flow/{self.flow.name}", notes)
+
     def finish(self) -> None:
         if not self.target.offer_if_published():
             self.staging.discard()
@@ -173,12 +186,7 @@ class _Member:
         self.strategy.after_commit()
         self.keep_warnings()
         self.outcome.warnings += [*self.staging.warnings, *self.strategy.edits.warnings]
-        self.outcome.notes += self.staging.notes
-        if self.flow.copies and not self.target.store.capabilities.carries_definitions:
-            self.outcome.notes.append(not_carried("keys, indexes, defaults and comments"))
-        for table in (mapping.table for mapping in self.target.mappings):
-            lost = table.definition.lost_from_values if table.definition else ()
-            self.outcome.notes += (not_carried(f"of `{table.name}`, {what}") for what in lost)
+        self.keep_notes()
         self.outcome.verified, result = self._verified, self.target.summary()
         if result.counts.rejected:
             note_checksums_left(self.target)

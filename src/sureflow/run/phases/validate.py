@@ -59,7 +59,9 @@ def validate(env: RunEnv, plan: RunPlan, *, will_build: bool) -> Outcome:
             if will_build:
                 _warn_of_second_snapshot(env, plan, outcome)
                 _warn_of_older_tables(env, plan)
-            env.state.keep_warnings("validate", outcome.warnings)
+            # Rows from an earlier snapshot keep its warnings.
+            earlier = env.state.kept_warnings("validate") if plan.snapshot_changed else []
+            env.state.keep_warnings("validate", dict.fromkeys([*earlier, *outcome.warnings]))
             env.state.put_redacted("notes", [*env.executor.notes, *outcome.notes])
             _refuse_unreadable(env, outcome, will_build=will_build)
             env.state.save_rules("validate", check_sources(env, plan, env.graph.sources, outcome))
@@ -96,15 +98,18 @@ def _may_have_records(env: RunEnv, node: Plan) -> bool:
 
 def _warn_of_second_snapshot(env: RunEnv, plan: RunPlan, outcome: Outcome) -> None:
     """A wildcard promises one snapshot, which a resumed run on a live database can't keep."""
+    by_connection: dict[str, set[str]] = {}  # a copy has a wildcard for each schema
     for listing in env.graph.listed.values():
-        names = plan.snapshot_changed & listing["flows"].keys()
-        own = [target for name, target in plan.targets.items() if name in names]
-        has_rows = any(target.state.records(target.state.attempts) for target in own)
+        by_connection.setdefault(listing["connection"], set()).update(listing["flows"])
+    for connection, names in by_connection.items():
+        own = [plan.targets[name] for name in names & plan.snapshot_changed & plan.targets.keys()]
+        # A leased partition may have been staged just before the run died.
+        has_rows = any(target.state.statuses().keys() & {"done", "leased"} for target in own)
         if has_rows and not all(target.is_published() for target in own):
-            message = f"this run has rows from more than one snapshot of `{listing['connection']}`"
+            message = f"this run has rows from more than one snapshot of `{connection}`"
             advice = "if the source has changed since the run began, start a new run"
             outcome.warnings.append(Diagnostic("SF575", message, None, None, advice, "warning"))
-            env.state.keep_notes(f"snapshot/{listing['connection']}", [f"Resumed: {message}."])
+            env.state.keep_notes(f"snapshot/{connection}", [f"Resumed: {message}."])
 
 
 def _warn_of_older_tables(env: RunEnv, plan: RunPlan) -> None:

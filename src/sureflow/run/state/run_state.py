@@ -110,9 +110,11 @@ class RunState:
         self.put(key, redact_json(value))
 
     def keep_notes(self, subject: str, notes: Sequence[str]) -> None:
-        """Store notes that belong in every later report of the run too."""
-        if notes:
-            self.put_redacted(f"kept notes/{subject}", list(notes))
+        """Add notes that belong in every later report of the run too."""
+        key = f"kept notes/{subject}"
+        kept = self.get(key, [])
+        if new := [note for note in redact_json(list(notes)) if note not in kept]:
+            self.put(key, kept + new)
 
     def kept_notes(self) -> list[str]:
         return [note for notes in self.under("kept notes/").values() for note in notes]
