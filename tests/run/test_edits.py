@@ -211,6 +211,21 @@ def test_a_key_that_was_missing_comes_back_with_its_old_time(folder):
         assert folder.sql("SELECT count(*) FROM t WHERE valid_to IS NULL") == [(lines.count("/"),)]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("columns", ["", ", columns: [k, v]"])
+def test_a_change_from_before_a_key_came_back_becomes_current(folder, columns):
+    other = "k,at,v / 1,2020-01-01,a"
+    for lines in (f"{other} / 2,2020-01-01,b", other):
+        folder.project(HISTORY % (MISSING + columns), a=lines).run()
+    folder.sql("UPDATE t SET valid_to = '2020-02-01' WHERE k = 2")
+    folder.csv("a", f"{other} / 2,2020-01-01,b").run()
+    folder.sql("UPDATE t SET valid_from = '2020-02-03' WHERE k = 2 AND valid_to IS NULL")
+    for _ in range(2):
+        folder.csv("a", f"{other} / 2,2020-02-02,c").run()
+        versions = folder.sql("SELECT v, valid_to IS NULL FROM t WHERE k = 2 ORDER BY valid_from")
+        assert versions == [("b", False), ("b", False), ("c", True)]
+
+
 def test_the_end_of_a_version_is_as_sensitive_as_its_start(folder):
     text = "sources: {a: {from: a.csv, sensitive: [at]}}\n" + (HISTORY % "").replace("a.csv", "a")
     folder.project(text, a="k,at / 1,7654321").run()

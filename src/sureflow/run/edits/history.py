@@ -274,16 +274,29 @@ class Timelines:
                 own.append(batch[RECORD] if RECORD in has else ids)
                 yield pa.record_batch([*columns, *own], names=[*self._schema.names, *_OWN])
 
+    def _event_time(self) -> str:
+        """A key that comes back with a time from before it was missed starts again now.
+
+        So does a later change of it whose time is before that start, as in an export that lags.
+        """
+        target, time = self._stored.target, f"rows.{self._from}"
+        if not target.flow.settings.delete_missing or target.export_time():
+            return time
+        by_key = f"OVER (PARTITION BY {self._keys})"
+
+        def greatest(value: str, kind: _Kind) -> str:
+            return f"max({value}) FILTER (WHERE _sf_kind = {kind}) {by_key}"
+
+        # Only a column of the record's own time can tell that it is an older one after all.
+        own = (name for name in target.time_columns() if self._schema[name].type == self._time)
+        is_later = next((f"{time} >= {greatest(quoted(n), _Kind.STORED)}" for n in own), "true")
+        return f"""CASE WHEN _sf_kind = {_Kind.NEW} AND {time} = {greatest(time, _Kind.NEW)}
+            AND ({time} < _sf_missed OR {time} >= _sf_missed AND {time} < _sf_last AND {is_later})
+            THEN greatest({self._clock}, _sf_last) ELSE {time} END"""
+
     def _timeline(self) -> str:
-        keys, start, end, time = self._keys, self._from, self._to, f"rows.{self._from}"
+        keys, start, end = self._keys, self._from, self._to
         by_time = f"(PARTITION BY {keys} ORDER BY _sf_at)"
-        target = self._stored.target
-        if target.flow.settings.delete_missing and not target.export_time():
-            # A key that comes back with a time from before it was missed starts again now.
-            time = f"""CASE WHEN _sf_kind = {_Kind.NEW} AND {time} < _sf_missed
-                AND {time} = max({time}) FILTER (WHERE _sf_kind = {_Kind.NEW})
-                    OVER (PARTITION BY {keys})
-                THEN greatest({self._clock}, _sf_last) ELSE {time} END"""
         remembered = f"""
                 UNION ALL SELECT {keys}, NULL, {_Kind.END}, NULL, NULL, _sf_at
                 FROM tombstones WHERE _sf_low IS NULL
@@ -310,7 +323,7 @@ class Timelines:
                     max({end}) FILTER (WHERE {end} IS DISTINCT FROM _sf_next) AS _sf_missed
                 FROM versions GROUP BY {keys}
             ), timed AS (
-                SELECT {keys}, _sf_id, _sf_kind, _sf_low, _sf_high, {time} AS _sf_at
+                SELECT {keys}, _sf_id, _sf_kind, _sf_low, _sf_high, {self._event_time()} AS _sf_at
                 FROM rows LEFT JOIN spans USING ({keys})
             ), events AS (
                 SELECT * FROM timed WHERE _sf_kind <> {_Kind.NEW} OR NOT EXISTS (
