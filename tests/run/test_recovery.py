@@ -446,13 +446,30 @@ def test_an_append_of_rows_that_a_grown_table_gave_before_is_a_warning(folder):
     assert [warned(folder.run(f"--param=d={d}")) for d in (2, 1)] == [[], ["SF616"]]
 
 
-def test_an_expectation_that_a_late_replay_cannot_check_is_a_warning(folder):
+@pytest.mark.parametrize(
+    ("later", "exit_code", "code"), [("4,0", 7, "SF701"), ("1,9", 0, "SF707")], ids=["kept", "lost"]
+)
+def test_a_late_replay_checks_an_expectation_only_on_the_runs_own_rows(
+    folder, later, exit_code, code
+):
     lookup = "join: {c: {from: c.csv, on: c.id = k, required: true}}, on_error: dead_letter"
     flow = f"from: a.csv, to: w.t, mode: upsert, key: [k], expect: {{n: count(*) == 1}}, {lookup}"
-    folder.project(f"flows: {{t: {{{flow}}}}}", a="k / 1 / 2 / 3", c="id / 1 / 2")
+    folder.project(f"flows: {{t: {{{flow}}}}}", a="k,v / 1,0 / 2,0 / 3,0", c="id / 1 / 2")
     first = folder.run(expect=7).json["run"]["id"]
-    folder.csv("a", "k / 4").csv("c", "id / 3 / 4").run()
-    assert warned(folder.sureflow("retry", "--dead-letters", "--run", first)) == ["SF707"]
+    folder.csv("a", f"k,v / {later}").csv("c", "id / 1 / 3 / 4").run()
+    done = folder.sureflow("retry", "--dead-letters", "--run", first, expect=exit_code)
+    assert warned(done) == [code]
+
+
+def test_resume_warns_if_tonights_run_never_began(folder):
+    def codes(*args):
+        return [each["code"] for each in folder.sureflow("resume", *args).json["warnings"]]
+
+    folder.project("flows: {t: {from: a.csv, to: w.t, columns: [k]}}", a="k / 1")
+    passed = folder.run().json["run"]["id"]
+    folder.csv("a", "renamed / 2").run(expect=4)
+    assert codes() == ["SF010"]
+    assert codes("--run", passed) == []
 
 
 def test_an_append_of_a_querys_earlier_result_is_a_warning(folder):

@@ -170,6 +170,8 @@ class Commands:
                 require_same_defaults(self.project.spec, request, state.id)
             else:
                 require_same_options(self.project.spec, request, state.id)
+            if command == "run" and not run_id and state.get("ended", {}).get("exit_code") == 0:
+                checked = replace(checked, more=(_nothing_to_resume(state),))
             options = replace(
                 options,
                 audit=options.audit or request["audit"],
@@ -292,6 +294,16 @@ def _with_store_types(graph: Graph) -> tuple[dict[str, Table], tuple[Diagnostic,
             cause = error.diagnostic.message
             warnings.append(Diagnostic("SF509", message, None, cause, severity="warning"))
     return found, tuple(warnings)
+
+
+def _nothing_to_resume(state: RunState) -> Diagnostic:
+    return Diagnostic(
+        "SF010",
+        f"the last run, {state.id}, had already passed, so it was only verified again",
+        cause="a run that stops before it has proved its contracts leaves nothing to resume",
+        next_step="if a later run failed, start it again",
+        severity="warning",
+    )
 
 
 def _work_asked(state: RunState) -> list[Any]:
