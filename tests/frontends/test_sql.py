@@ -122,6 +122,16 @@ def test_rows_names_and_types_are_duckdbs(sql):
         ("postgres", "select ~1 + 1, 1e-1 + 2e-1 = 3e-1, 7 / 1e1 > 0", (-3, True, True)),
         ("postgres", "select interval '1.5' day = interval '1 day'", (True,)),
         ("postgres", "select string_agg(s, ',' order by a) from t", ("x,y,x",)),
+        (
+            "spark",
+            "select struct((a), (r).p, b + 1).a, struct(r['p']).p from t where a = 2",
+            (2, 2),
+        ),
+        (
+            "spark",
+            "select struct((a) as col1).col1, named_struct('col1', (b)).col1 from t where a = 2",
+            (2, 10),
+        ),
     ],
 )
 def test_a_dialect_keeps_its_meaning(dialect, sql, expected):

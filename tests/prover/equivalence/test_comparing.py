@@ -303,3 +303,15 @@ def test_tables_of_two_schemas_are_not_taken_for_one():
         sf.verify(prod, tables={"t": dev}, requires=["x = 0"], ensures=["x = 0"])
     assert sf.compare(dev, prod, tables={"dev": dev, "prod": prod}).verdict == "different"
     assert sf.compare(dev, backend.table("t", database="dev").select("x"))
+
+
+@pytest.mark.parametrize("call", ["to_json((@, 1))", "arrays_zip(@)", "to_json(struct((@)))"])
+def test_spark_shows_a_columns_name_in_the_field_that_it_makes(call):
+    tables = {"t": ibis.table({"items": "array<int32>"}, name="t")}
+
+    def query(name, table):
+        return f"select {call.replace('@', name)} as j from (select items as {name} from t) {table}"
+
+    for name, verdict in (("a", "same"), ("b", "unknown")):
+        found = sf.compare(query("a", "x"), query(name, "y"), tables=tables, dialect="spark")
+        assert found.verdict == verdict

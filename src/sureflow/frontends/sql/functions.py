@@ -11,8 +11,8 @@ from sureflow.frontends.sql.containers import array_of, map_arguments
 from sureflow.frontends.sql.dialects.kinds import KINDS
 from sureflow.frontends.sql.measures import is_aggregate, measure_call
 from sureflow.frontends.sql.names import field_of
-from sureflow.frontends.sql.opaque import field_name, opaque
-from sureflow.frontends.sql.parser import Node
+from sureflow.frontends.sql.opaque import field_name, opaque, taken_name
+from sureflow.frontends.sql.parser import Node, called
 from sureflow.frontends.sql.scope import Context
 from sureflow.plan import types as t
 from sureflow.plan.expressions import Expr, Literal, Try
@@ -135,6 +135,10 @@ def struct(node: Node, cx: Context) -> Expr:
     for item in node.expressions:
         if isinstance(item, exp.PropertyEQ | exp.Kwarg):
             name, value = item.this.name, item.expression
+            # A name with no place in the text is the parser's own `col1`.
+            is_made_up = not item.this.meta and called(node, cx.source) == "struct"
+            if cx.dialect.fields_take_names and is_made_up:
+                name = taken_name(value) or name
         elif isinstance(item, exp.Column | exp.Alias):
             name, value = item.alias_or_name, item.unalias()
         else:

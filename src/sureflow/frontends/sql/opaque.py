@@ -13,10 +13,11 @@ from sureflow.frontends import duckdb_catalog as duckdb
 from sureflow.frontends.sql import lenient
 from sureflow.frontends.sql.dialects import dialect_named
 from sureflow.frontends.sql.names import dotted
-from sureflow.frontends.sql.parser import Node, Source, called, chain
+from sureflow.frontends.sql.parser import Node, Source, called, chain, unwrapped
 from sureflow.frontends.sql.scope import Context, Scope
 from sureflow.plan import types as t
 from sureflow.plan.expressions import Column, Expr, Opaque
+from sureflow.plan.fingerprint import digest
 from sureflow.semantics import calls
 
 _SYNTAX = (
@@ -38,6 +39,9 @@ def opaque(node: Node, cx: Context) -> Expr:
     template = duckdb.escaped(sql)
     for index, marker in enumerate(args):
         template = template.replace(marker, f"{{{index}}}")
+    if cx.dialect.fields_take_names and (rows := list(node.find_all(exp.Tuple, exp.ArraysZip))):
+        # The translation drops the fields' names, and two calls that differ in them are not one.
+        template += f" /* {digest([taken_name(e) for row in rows for e in row.expressions])} */"
     value = duckdb.opaque(name, f"({template})", list(args.values()), cx.source.place(node))
     return translated(value, node, cx)
 
@@ -163,6 +167,14 @@ def field_name(column: Node, value: Expr | None) -> str:
     if isinstance(value, Column) and value.name.lower() == column.name.lower():
         return value.name
     return str(column.name)
+
+
+def taken_name(value: Node) -> str:
+    """The name that Spark gives to the field for `(a)`, `f(x).a` or `m['a']`, or else nothing."""
+    value = unwrapped(value)
+    if isinstance(value, exp.Bracket) and value.expressions[0].is_string:
+        return str(value.expressions[0].name)
+    return str(value.alias_or_name) if isinstance(value, exp.Column | exp.Dot | exp.Alias) else ""
 
 
 def _is_operand(part: Node, variables: frozenset[str] | None) -> bool:

@@ -192,6 +192,7 @@ def dialect(name: str) -> Dialect:
         totals_need_rows=True,
         having_makes_a_group=True,
         substitutes_variables=True,
+        fields_take_names=True,
         misread_comments=r"--.*\\\n",
         run_as=frozenset({"ansi"}),
     )

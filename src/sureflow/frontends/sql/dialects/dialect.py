@@ -93,6 +93,8 @@ class Dialect:
     """`int(x)` and `float(x)` are its own casts, and not the functions that sureflow adds."""
     rows_are_values: bool = True
     """In a query that sureflow runs, a table's name may stand for its row."""
+    fields_take_names: bool = False
+    """`struct`, `arrays_zip` and `(a, b)` name each field after its column."""
     rows_are_null_by_field: bool = False
     """A row IS NULL if all of its fields are, and IS NOT NULL if none is."""
     keyword_values: frozenset[str] = frozenset()

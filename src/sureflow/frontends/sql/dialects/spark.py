@@ -227,6 +227,7 @@ def dialect(name: str) -> Dialect:
         totals_need_rows=True,
         having_makes_a_group=True,
         substitutes_variables=True,
+        fields_take_names=True,
         misread_comments=r"--.*\\\n",
         rows_come="before windows",
         run_as=frozenset({"ansi"} if name == "spark" else ()),
