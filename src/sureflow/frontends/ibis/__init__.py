@@ -71,13 +71,14 @@ def schema_from_ibis(columns: Any) -> Schema:
     if (schema := frame_schema(columns, "the frame")) is not None:
         return schema
     is_series = hasattr(type(columns), "iloc")
-    if is_series or not (hasattr(columns, "items") or callable(getattr(columns, "schema", None))):
+    is_mapping = callable(getattr(columns, "items", None))  # A table may have a column `items`.
+    if is_series or not (is_mapping or callable(getattr(columns, "schema", None))):
         raise UsageError(
             f"a {type(columns).__module__}.{type(columns).__name__} does not describe a table",
             next_step="give a data frame, an Ibis table, or a mapping of column names to types",
         )
     fields = []
-    for name, type_ in (columns if hasattr(columns, "items") else columns.schema()).items():
+    for name, type_ in (columns if is_mapping else columns.schema()).items():
         if isinstance(type_, str):
             fields.append(Field(name, *parse_type(type_)))
         else:
