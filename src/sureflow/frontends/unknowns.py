@@ -2,6 +2,7 @@
 
 import datetime as dt
 import decimal
+import re
 import uuid
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -36,6 +37,9 @@ UNREAD_QUERY = "unread subquery"
 """That of a subquery which can't be read. It may hold an aggregate of the query around it."""
 VOLATILE = "volatile"
 """That of a value which is drawn again each time that it is computed."""
+_SPREADS = re.compile(
+    r"(un(nest|list)|(inline|(pos)?explode|variant_explode)(_outer)?|stack|json_tuple) ?\(", re.I
+)
 
 _ANY_VALUE: dict[type, Value] = {
     t.Boolean: False,
@@ -114,6 +118,16 @@ def forgotten(value: Expr, type_: Type = UNKNOWN) -> Expr:
     if value.type == t.NULL:
         return Literal(None, type_)
     return Opaque("convert", "", (value,), type_, known=Known(strict=True))
+
+
+def spread_places(columns: Iterable[Column]) -> list[int]:
+    """The places of calls that may give several columns. Each is named as it is written."""
+    return [i for i, c in enumerate(columns) if is_unmodelled(c.type) and _SPREADS.match(c.name)]
+
+
+def misplaced(value: Expr) -> Expr:
+    """Stands where such a call may have put another column than `value`."""
+    return Opaque("field", "", (value,), UNKNOWN)
 
 
 def unknown_rows(

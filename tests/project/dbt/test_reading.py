@@ -129,6 +129,41 @@ def test_the_catalog_shows_that_a_field_took_a_columns_name(tmp_path, items, ver
     assert made.test("not_null", "m", "id").verdicts() == {"not_null_m_id": verdict}
 
 
+@pytest.mark.parametrize(
+    ("adapter", "sql", "is_present"),
+    [
+        ("databricks", "select s, id, inline(mine(s)) from {t} union all select inline(mine(s)), id, s from {t}", False),
+        ("databricks", "select s, id, explode(j) as (k, v) from {t} union all select explode(j), id, s from {t}", False),
+        ("databricks", "select s, id, json_tuple(s, 'a', 'b') from {t} union all select json_tuple(s, 'a', 'b'), id, s from {t}", False),
+        ("databricks", "select s, id, explode(a) from {t} union all select explode(a), id, s from {t}", True),
+        ("databricks", "select posexplode(a), id from {t} union all select posexplode(a), id from {t}", True),
+        ("databricks", "select id, s, explode(j) from {t} union all select id, explode(j), s from {t}", True),
+        ("duckdb", "select s, id, unnest(mine(s)) from {t} union all select unnest(mine(s)), id, s from {t}", False),
+        ("duckdb", "select id from (select unnest(mine(s)), id as c from {t}) q(x, id)", False),
+        ("duckdb", "select id from (select id as c, unnest(mine(s)) from {t}) q(id, x)", True),
+    ],
+)  # fmt: skip
+def test_a_call_that_may_give_several_columns_moves_later_ones(tmp_path, adapter, sql, is_present):
+    assert proved(tmp_path, adapter, sql, "not_null") == is_present
+
+
+@pytest.mark.parametrize(("items", "is_key"), [("unnest(j.x), id", False), ("s, id", True)])
+def test_a_columns_number_may_mean_a_field_of_an_earlier_call(tmp_path, items, is_key):
+    rows = "(select id, s, mine(s) as j from {t} union all select id, s, mine(s) from {t})"
+    sql = f"select distinct on (2) {items} from {rows}"
+    made = project(tmp_path, "duckdb").model("m", sql).test("unique", "m", "id", name="it")
+    assert (made.check("--json").rule("it")["verdict"] == "proved") == is_key
+
+
+@pytest.mark.parametrize(
+    ("items", "verdict"), [("*, 1 as id", "unknown"), ("1 as id, *", "proved")]
+)
+def test_the_catalog_shows_that_a_files_column_took_a_name(tmp_path, items, verdict):
+    made = project(tmp_path, "duckdb")
+    made.model("m", f"select * from (select {items} from 'x.csv')", "id INTEGER, id_1 INTEGER")
+    assert made.test("not_null", "m", "id").verdicts() == {"not_null_m_id": verdict}
+
+
 def test_a_function_that_the_project_creates_may_give_rows(tmp_path):
     made = project(tmp_path, "duckdb").model("m", "select id, parts(s) as x from {t}")
     made.macros["macro.p.f"] = {"macro_sql": "create macro parts(x) as unnest(split(x, ','))"}

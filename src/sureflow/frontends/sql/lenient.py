@@ -210,9 +210,17 @@ def columns_named(table: Node, expected: Iterable[str], taken: Container[str] = 
             shadowed = {e.alias.lower() for e in each.expressions}
             if len(stored) <= 1 or not each.args.get("joins"):
                 names += [n for n in read if n.lower() in shadowed or n.lower() not in made]
-        names += [name for name in expected if name.lower() not in made]
+        names += _from_star([name.lower() for name in expected], made)
     names = [*qualified, *(name for name in names if name.lower() not in taken)]
     return [name for name in dict.fromkeys(name.lower() for name in names) if name not in ("", "*")]
+
+
+def _from_star(expected: list[str], made: set[str]) -> Iterator[str]:
+    """DuckDB stores a second `a` as `a_1`, so beside the query's own `a`, the table has one."""
+    for name in expected:
+        if name not in made:
+            first = name.removesuffix("_1")
+            yield from (first, name) if first in made and first in expected else (name,)
 
 
 def _is_flatten(node: Node) -> bool:

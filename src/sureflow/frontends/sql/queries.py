@@ -12,7 +12,7 @@ from sureflow.frontends.sql.ctes import with_ctes
 from sureflow.frontends.sql.parser import Node, Source
 from sureflow.frontends.sql.scope import Context, Relation, Scope
 from sureflow.frontends.sql.select import Item, limited, read_order, read_select
-from sureflow.frontends.unknowns import OTHER_COLUMNS, forgotten
+from sureflow.frontends.unknowns import OTHER_COLUMNS, forgotten, misplaced, spread_places
 from sureflow.plan import types as t
 from sureflow.plan.expressions import Expr
 from sureflow.plan.relations import Distinct, JoinKind, Plan, Sort
@@ -152,6 +152,11 @@ def _aligned(plans: Sequence[Plan], by_name: bool, step: Node, cx: Context) -> l
     cx.binder.spend(len(names) * len(plans), step)
     if any(column.name == OTHER_COLUMNS for plan in plans for column in plan.columns):
         raise cx.source.unsupported(f"{step.key.upper()} of tables with unknown columns", step)
+    spread = [spread_places(plan.columns) for plan in plans]
+    if all(spread) and len(set().union(*spread)) > 1 and not by_name:
+        # The columns before the first such call line up, and so do those after the last.
+        unsure = range(min(map(min, spread)), max(map(max, spread)) + 1)
+        rows = [[misplaced(v) if i in unsure else v for i, v in enumerate(row)] for row in rows]
     build, common = cx.at(step.expression), _common_or_unknown if cx.binder.lenient else _common
     if not cx.dialect.native and not cx.binder.lenient:
         for number, values in enumerate(zip(*rows, strict=True), 1):

@@ -22,7 +22,14 @@ from sureflow.frontends.sql.measures import forbid, sort_key
 from sureflow.frontends.sql.parser import Node, has_plus, unwrapped
 from sureflow.frontends.sql.scope import Context, Scope, is_random
 from sureflow.frontends.sql.sources import read_from
-from sureflow.frontends.unknowns import OTHER_COLUMNS, any_rows_as, is_unmodelled, repeated
+from sureflow.frontends.unknowns import (
+    OTHER_COLUMNS,
+    any_rows_as,
+    is_unmodelled,
+    misplaced,
+    repeated,
+    spread_places,
+)
 from sureflow.plan import types as t
 from sureflow.plan.display import double_quoted
 from sureflow.plan.expressions import (
@@ -441,7 +448,8 @@ def _ordered_by(node: Node, items: Sequence[Item], cx: Context) -> Item:
     if isinstance(node, exp.PositionalColumn) and cx.dialect.native:
         node = node.this
     if item := _by_position(node, items, cx):
-        return item
+        before = (Column.new(each.name, each.value.type) for each in items[: int(node.name) - 1])
+        return Item(misplaced(item.value), node) if spread_places(before) else item
     if isinstance(node, exp.Neg) and _is_signed_integer(node):
         raise cx.source.error("SF103", "a column's number is negative", node, "write `1 DESC`")
     if node.is_string and cx.dialect.native:

@@ -20,7 +20,7 @@ from sureflow.frontends.sql.parser import Node, Source
 from sureflow.frontends.sql.pivots import read_pivot
 from sureflow.frontends.sql.predicates import compare
 from sureflow.frontends.sql.scope import Context, Outer, Relation, Scope
-from sureflow.frontends.unknowns import OTHER_COLUMNS
+from sureflow.frontends.unknowns import OTHER_COLUMNS, misplaced, spread_places
 from sureflow.plan import logic
 from sureflow.plan import types as t
 from sureflow.plan.expressions import Column, Expr, Literal, Measure, Over
@@ -339,10 +339,14 @@ def renamed(plan: Plan, alias: Node, source: Source) -> Plan:
         raise source.error("SF133", message, alias)
     if any(column.name == OTHER_COLUMNS for column in plan.columns):
         raise source.unsupported("naming the columns of a table of unknown columns", alias)
+    # DuckDB takes fewer names than columns, so their number does not tell what a call gives.
+    spread = spread_places(plan.columns) if source.dialect.native else []
+    unsure = range(spread[0] + 1, len(names)) if spread else ()
     names += [column.name for column in plan.columns[len(names) :]]
-    if names == [column.name for column in plan.columns]:
+    if names == [column.name for column in plan.columns] and not unsure:
         return plan
-    return project(plan, zip(distinct_names(names), plan.columns, strict=True))
+    values = (misplaced(c) if i in unsure else c for i, c in enumerate(plan.columns))
+    return project(plan, zip(distinct_names(names), values, strict=True))
 
 
 def table_name(node: Node, source: Source) -> str:
