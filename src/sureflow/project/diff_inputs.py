@@ -85,47 +85,62 @@ class FileTable:
     pattern: str
     folder: Path
 
-    @property
-    def is_json(self) -> bool:
-        from sureflow.io.files.input_files import JSON_ENDINGS, ending_of
-
-        return ending_of(self.pattern) in JSON_ENDINGS
-
-    def reader(self, declared: Sequence[Field] = ()) -> Reader:
+    def reader(self) -> Reader:
         from sureflow.io.files import FileOptions, file_reader
 
-        schema = Schema(tuple(declared))
-        return file_reader(self.pattern, self.pattern, self.folder, FileOptions(), schema, None)
-
-    def types_to_compare(self, own: SourceSnapshot, other: SourceSnapshot) -> list[Field]:
-        """Return other types for the columns whose inferred one can't be compared.
-
-        Text is never read as a number, since `007` would then agree with 7.
-        """
-        from sureflow.io.files.input_files import ending_of
-
-        ending, fields = ending_of(self.pattern), list[Field]()
-        if ending == "parquet":
-            return fields
-        is_delimited = not self.is_json and ending != "xlsx"
-        columns = match_columns(own.table.schema, other.table.schema, (), ())
-        for name, (mine, theirs) in columns.incomparable.items():
-            if mine == t.STRING:
-                has_words = is_delimited and isinstance(theirs, t.Boolean | t.Binary)
-                fields += [Field(name, theirs)] * (has_words or _is_all_null(own, name))
-            elif theirs == t.STRING and is_delimited:
-                fields.append(Field(name, t.STRING))
-        return fields
+        return file_reader(self.pattern, self.pattern, self.folder, FileOptions(), Schema(()), None)
 
 
-def columns_as_json(snapshots: Sequence[SourceSnapshot]) -> list[list[Field]]:
-    """For each of two JSON files, return the columns whose strings must keep their quotes.
+def with_comparable_types(
+    readers: Sequence[Reader],
+    snapshots: Sequence[SourceSnapshot],
+    are_inferred: Sequence[bool],
+    read: Callable[[Reader], SourceSnapshot],
+) -> list[SourceSnapshot]:
+    """Return the snapshots, with a new one for each side whose files need other types."""
+    from sureflow.io.files.input_files import JSON_ENDINGS
+    from sureflow.io.files.reader import TextReader
+
+    files = {i: reader for i, reader in enumerate(readers) if isinstance(reader, TextReader)}
+    endings = {index: reader.endings() for index, reader in files.items()}
+    are_json = sum(each <= {*JSON_ENDINGS} for each in endings.values()) == len(readers)
+    found = list(snapshots)
+    for index, reader in files.items():
+        fields = _columns_as_json(snapshots[index], snapshots[1 - index]) if are_json else []
+        if are_inferred[index]:
+            is_delimited = endings[index].isdisjoint([*JSON_ENDINGS, "xlsx"])
+            # Against the left side's new types, or the two might trade theirs.
+            fields += _types_to_compare(found[index], found[1 - index], is_delimited=is_delimited)
+        if fields:
+            found[index] = read(reader.with_types(fields))
+    return found
+
+
+def _types_to_compare(
+    own: SourceSnapshot, other: SourceSnapshot, *, is_delimited: bool
+) -> list[Field]:
+    """Return other types for the columns whose inferred one can't be compared.
+
+    Text is never read as a number, since `007` would then agree with 7.
+    """
+    fields = list[Field]()
+    columns = match_columns(own.table.schema, other.table.schema, (), ())
+    for name, (mine, theirs) in columns.incomparable.items():
+        if mine == t.STRING:
+            has_words = is_delimited and isinstance(theirs, t.Boolean | t.Binary)
+            fields += [Field(name, theirs)] * (has_words or _is_all_null(own, name))
+        elif theirs == t.STRING and is_delimited:
+            fields.append(Field(name, t.STRING))
+    return fields
+
+
+def _columns_as_json(own: SourceSnapshot, other: SourceSnapshot) -> list[Field]:
+    """Of two JSON files, return the first one's columns whose strings must keep their quotes.
 
     Text is otherwise taken for the JSON that it spells, so `"1"` would agree with `1`.
     """
-    columns = match_columns(snapshots[0].table.schema, snapshots[1].table.schema, (), ())
-    found = [p.fields for p in columns.pairs if _parses_text(*(f.type for f in p.fields))]
-    return [[Field(fields[side].name, t.JSON) for fields in found] for side in range(2)]
+    pairs = match_columns(own.table.schema, other.table.schema, (), ()).pairs
+    return [Field(p.name, t.JSON) for p in pairs if _parses_text(*(f.type for f in p.fields))]
 
 
 def _parses_text(a: t.Type, b: t.Type) -> bool:

@@ -16,7 +16,7 @@ from sureflow.errors import StoreError, SureflowError, UsageError
 from sureflow.io.protocol import Reader, SourceSnapshot, Store, TableName
 from sureflow.io.registry import open_store
 from sureflow.io.stores.sql.text import quoted
-from sureflow.project.diff_inputs import Exclusion, FileTable, FrameReader, columns_as_json
+from sureflow.project.diff_inputs import Exclusion, FileTable, FrameReader, with_comparable_types
 from sureflow.redaction import MASK, is_secret_name, register_url
 from sureflow.verification.diff.comparison import DiffOptions, Writer
 from sureflow.verification.diff.results import DatabaseDiff, TableDiff
@@ -197,10 +197,10 @@ class Differ(ExitStack):
 
         sensitive, are_all_known = self._sensitive
         exclusion = Exclusion(options)
+        readers = [side.reader() if isinstance(side, FileTable) else side for side in sides]
         with tempfile.TemporaryDirectory(prefix="sureflow-") as work, ExitStack() as opened:
 
-            def snapshot(side: _Table) -> SourceSnapshot:
-                reader = side.reader() if isinstance(side, FileTable) else side
+            def snapshot(reader: Reader) -> SourceSnapshot:
                 taken = reader.selecting(exclusion.choose).snapshot(
                     Path(tempfile.mkdtemp(dir=work))
                 )
@@ -210,15 +210,9 @@ class Differ(ExitStack):
                 # Two DuckDB relations may share a connection, which takes one call at a time.
                 are_frames = all(isinstance(side, FrameReader) for side in sides)
                 with ThreadPoolExecutor(1 if are_frames else 2) as pool:
-                    snapshots = list(pool.map(snapshot, sides))
-                are_json = all(isinstance(side, FileTable) and side.is_json for side in sides)
-                as_json = columns_as_json(snapshots) if are_json else [[], []]
-                for index, side in enumerate(sides):
-                    own, other = snapshots[index], snapshots[1 - index]
-                    if isinstance(side, FileTable) and (
-                        types := as_json[index] + side.types_to_compare(own, other)
-                    ):
-                        snapshots[index] = snapshot(side.reader(types))
+                    snapshots = list(pool.map(snapshot, readers))
+                are_inferred = [isinstance(side, FileTable) for side in sides]
+                snapshots = with_comparable_types(readers, snapshots, are_inferred, snapshot)
                 if not are_all_known:  # Any column may then be computed from a sensitive one.
                     sensitive |= {f.name.casefold() for s in snapshots for f in s.table.schema}
                 options = replace(exclusion.options_for(snapshots), sensitive=sensitive)

@@ -5,6 +5,7 @@ import gc
 import json
 import sqlite3
 import uuid
+import zipfile
 from contextlib import closing
 from decimal import Decimal
 from zoneinfo import ZoneInfo
@@ -299,6 +300,32 @@ def test_a_string_of_a_json_file_is_not_what_it_spells(tmp_path, left, right, ch
         path.write_text(json.dumps([{"id": n, "v": value} for n, value in enumerate(values)]))
     for sides in (paths, paths[::-1]):
         assert sf.diff(*sides, key="id").rows["left.id"].to_pylist() == changed
+
+
+@pytest.mark.parametrize("named", ["{}.zip", "{}", "{}_declared"])
+@pytest.mark.parametrize("value", [1, True, [1], {"a": 1}])
+def test_json_strings_stay_text_in_an_archive_and_in_a_source(tmp_path, monkeypatch, named, value):
+    monkeypatch.chdir(tmp_path)
+    sources = {}
+    for name, held in (("text", json.dumps(value)), ("value", value)):
+        with zipfile.ZipFile(f"{name}.zip", "w") as archive:
+            archive.writestr("rows.jsonl", json.dumps({"id": 1, "v": held}))
+        sources[name] = {"from": f"{name}.zip"}
+        sources[f"{name}_declared"] = {"from": f"{name}.zip", "columns": {"id": "int64"}}
+    sources["text_declared"]["columns"]["V"] = "text"
+    (tmp_path / "sureflow.yaml").write_text(json.dumps({"sources": sources, "flows": {}}))
+    assert not sf.diff(named.format("text"), named.format("value"))
+    assert not sf.diff("value.zip", named.format("text"))
+    assert sf.diff("value.zip", named.format("value"))
+
+
+def test_two_files_do_not_trade_their_types(tmp_path):
+    paths = tmp_path / "a.csv", tmp_path / "b.csv"
+    for path, value in zip(paths, ("5", ""), strict=True):
+        path.write_text(f"id,v\n1,{value}\n")
+    for sides in (paths, paths[::-1]):
+        found = sf.diff(*sides, key="id")
+        assert (found.changed, found.problems) == (1, [])
 
 
 @pytest.mark.slow

@@ -143,6 +143,7 @@ class TextReader(Reader):
         cache: Path | None,
     ) -> None:
         self._name, self._options, self._declared = name, options, declared
+        self._declaring = partial(TextReader, name, pattern, folder, options, cache=None)
         self.options_digest = hashlib.sha256(str(options).encode()).hexdigest()[:16]
         self._find = partial(_Files, pattern, folder.absolute())
         self._warnings = partial(glob_warnings, pattern, folder.absolute())
@@ -159,6 +160,16 @@ class TextReader(Reader):
         with files.unchanged():
             schema = self._table(files.parts).declared_schema()
         return Table(within_days(schema or self._survey(files, files.digest()).schema))
+
+    def endings(self) -> set[str]:
+        """Return the formats of the files, which a pattern such as `*.zip` does not tell."""
+        return {part.ending for part in self._find().parts}
+
+    def with_types(self, fields: Sequence[Field]) -> "TextReader":
+        """Return a reader with these columns declared, in place of any of the same names."""
+        names = {field.name.casefold() for field in fields}
+        kept = (field for field in self._declared if field.name.casefold() not in names)
+        return self._declaring(Schema((*kept, *fields)))
 
     def has_no_files(self) -> bool:
         return matches_nothing(self._find)
