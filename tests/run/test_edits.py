@@ -521,6 +521,54 @@ def test_items_that_a_rewritten_record_no_longer_has_are_a_warning(folder, paren
         assert codes(folder.write("a.jsonl", f'{{"k": {k}, "xs": {xs}}}').run()) == expected
 
 
+ITEMS = "key: [k, x], unnest: xs as x, columns: [k, x]"
+WITH_PARENT = "t: {from: a, mode: upsert, to: {w.t: {key: [k], columns: [k]}, w.items: {%s}}}"
+INTO_ITEMS = "mode: upsert, to: w.items, key: [k, x]"
+
+
+def nights_of_items(folder, flows, *nights):
+    folder.project(f"sources: {{a: {{from: a.jsonl, cursor: at}}}}\nflows: {{{flows}}}")
+    other = '{"k": 2, "at": 9, "xs": [5]}'
+    return [
+        codes(folder.write("a.jsonl", f'{{"k": 1, "at": {at}, "xs": {xs}}}\n{other}').run())
+        for at, xs in nights
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("at", [1, 20])
+@pytest.mark.parametrize(
+    ("flows", "left"),
+    [
+        (WITH_PARENT % ITEMS, [1]),
+        (WITH_PARENT % "key: [k, x], unnest: xs as x, columns: {k: 'k::int', x: x}", []),
+        (f"v: {{from: a, unnest: xs as x, columns: [k, x]}}, t: {{from: v, {INTO_ITEMS}}}", [1]),
+        (f"t: {{sql: 'SELECT k, unnest(xs) AS x FROM a', {INTO_ITEMS}}}", [1]),
+        (f"t: {{from: a, mode: history, latest_by: at, to: w.items, {ITEMS}}}", [1]),
+    ],
+)
+def test_a_lost_item_is_a_warning_on_either_side_of_the_cursor(folder, flows, left, at):
+    assert nights_of_items(folder, flows, (1, [1, 2]), (at, left)) == [[], ["SF618"]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("settings", "items"),
+    [("delete_missing: true", [1]), ("delete_when: x = 2 AND at > 1", [1, 2])],
+)
+def test_an_item_that_is_deleted_is_no_warning(folder, settings, items):
+    view = "v: {from: a, unnest: xs as x, columns: [k, x, at]}"
+    flows = f"{view}, t: {{from: v, {INTO_ITEMS}, columns: [k, x], {settings}}}"
+    assert nights_of_items(folder, flows, (1, [1, 2]), (20, items)) == [[], []]
+    assert folder.rows("items") == [(1, 1), (2, 5)]
+
+
+@pytest.mark.slow
+def test_an_older_record_has_not_lost_the_items_of_a_later_one(folder):
+    flows = (WITH_PARENT % ITEMS).replace("columns: [k]", "columns: [k, at], latest_by: at")
+    assert nights_of_items(folder, flows, (5, [1, 2]), (1, [1])) == [[], []]
+
+
 @pytest.mark.slow
 def test_a_backfill_warns_of_a_table_that_keeps_only_its_last_run(folder):
     text = """

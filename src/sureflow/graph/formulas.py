@@ -5,6 +5,7 @@ from collections.abc import Collection
 from sureflow.plan.expressions import Cast, Column, Expr, columns_in, substitute
 from sureflow.plan.fingerprint import digest, rule_fingerprint
 from sureflow.plan.relations import (
+    Aggregate,
     Alias,
     Apply,
     Filter,
@@ -104,6 +105,21 @@ def may_admit_later(plan: Plan, key: Collection[int]) -> bool:
     # With the clock in its key, no row can be found again.
     is_looked_up = any(plan.columns[position] in changing for position in key)
     return is_looked_up and clocked_columns(plan).isdisjoint(key)
+
+
+def shared_by_items(plan: Plan, key: Collection[int]) -> list[int]:
+    """The positions in `key` that tell the record, if its other positions tell an unnested item."""
+    steps = [plan]
+    while not isinstance(steps[-1], Aggregate | UnionAll) and (below := inputs(steps[-1])):
+        steps.append(below[0])
+    of_item: set[Column] = set()
+    for step in reversed(steps):
+        if isinstance(step, Unnest) or (of_item and isinstance(step, Join | Apply)):
+            of_item |= set(step.columns) - set(inputs(step)[0].columns)
+        of_item |= _computed_from(step, of_item) if of_item else set()
+    shared = [position for position in key if plan.columns[position] not in of_item]
+    varies = any(constant_value(plan, plan.columns[position]) is None for position in shared)
+    return shared if varies and len(shared) < len(key) else []
 
 
 def _computed_from(node: Plan, changing: set[Column]) -> set[Column]:

@@ -87,8 +87,13 @@ class Edits:
         if self.reads_tables:
             tables = range(len(self._target.mappings))
             self._edits = [self._plan(transaction, staging, index) for index in tables]
-        if self._settings.mode == "upsert" and target.readable and not target.env.executor.workers:
-            self.warnings += stale_children(target, transaction.table, staging)
+        if target.readable and not target.env.executor.workers:
+            self.warnings += stale_children(
+                target,
+                transaction.table,
+                lambda index: staging.rows(target.mappings[index].table),
+                self._deletes,
+            )
         if any(edit != TableEdit() for edit in self._edits):
             self.records = [self._record(index, edit) for index, edit in enumerate(self._edits)]
         if self._tombstones:

@@ -345,6 +345,7 @@ class TrackedLoad(LoadStrategy):
             # A new record whose key is taken fails as it does on any other night.
             taken = found.conflicting & picked
             picked = loaded | taken | (picked & ~expected)
+            outcome.warnings += rows.stale_children(found.latest & ~picked)
             for index, (known, records) in found.stored_rows.items():
                 self.edits.already_stored[index] = known.only((picked & ~taken)[records])
             if any((roles[records] == Role.NEW).any() for _, records in found.stored_rows.values()):

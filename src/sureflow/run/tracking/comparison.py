@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from sureflow.checksum.terms import Lanes
 from sureflow.engines.protocol import Dataset
+from sureflow.errors import Diagnostic
 from sureflow.graph.formulas import clocked_columns
 from sureflow.graph.row_pipeline import pipeline_of
 from sureflow.graph.targets import converted
@@ -24,6 +25,7 @@ from sureflow.io.rows.spool import Spool
 from sureflow.io.snapshots.marked_records import Ints
 from sureflow.plan.relations import schema_of
 from sureflow.redaction import redact_data
+from sureflow.run.edits.children import stale_children
 from sureflow.run.edits.history import Timelines
 from sureflow.run.edits.latest_by import stale_records
 from sureflow.run.edits.table_edit import KnownRows, StoredTable
@@ -95,6 +97,8 @@ class Differences:
     """Loading the record would bring the tables closer to the source."""
     conflicting: Mask
     """A table has other values under its key, which the flow may not overwrite."""
+    latest: Mask
+    """The record gives rows, and no later one is known to have replaced them."""
     absent_rows: dict[int, Ints] = field(default_factory=dict)
     """By table, the record of each row that it lacks altogether."""
     stored_rows: dict[int, tuple[KnownRows, Ints]] = field(default_factory=dict)
@@ -137,6 +141,16 @@ class FlowRows:
     def only_in_table(self, index: int, comparable: Sequence[str]) -> tuple[int, Records]:
         return only_in_table(self.target, index, self.tables[index], comparable)
 
+    def stale_children(self, wanted: Mask) -> Iterator[Diagnostic]:
+        """Warn of the stored rows of unnested items that these records have lost."""
+
+        def owners(index: int) -> Spool:
+            rows = self.tables[index]
+            return _only(rows, wanted[_records(rows)], 0, self.target.env.state.scratch)
+
+        read = self.target.store.stored
+        return stale_children(self.target, read, self.tables.__getitem__, self.deletes, owners)
+
     def examples(self, wanted: Mask) -> Records:
         first = self.mask(np.flatnonzero(wanted)[:EXAMPLES])
         return self._session.masked([record for _, record in self._as_json(first)])
@@ -178,7 +192,7 @@ class Comparison:
         self._rows, self._target, self._comparable = rows, rows.target, comparable
         self._expected, self._order, self._arrival_column = expected, order, arrival_column
         self._eligible = ~rows.failing
-        self._found = Differences(rows.failing.copy(), rows.mask([]))
+        self._found = Differences(rows.failing.copy(), rows.mask([]), self._eligible)
         self._found.tombstones = Tombstones.of(rows.target, rows.target.store.stored)
 
     def run(self) -> Differences:
