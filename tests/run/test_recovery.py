@@ -19,6 +19,7 @@ from sureflow.run import retry, runner
 from sureflow.run.executors.local import LocalExecutor
 from sureflow.run.state.flow_state import FlowState
 from sureflow.run.strategies.base import LoadStrategy
+from sureflow.run.strategies.stager import Stager
 from tests.support.stores import copying, project
 
 ROWS = "id,v / " + " / ".join(f"{n},{n * 10}" for n in range(6))
@@ -532,6 +533,46 @@ def test_a_resumed_flow_warns_of_a_table_from_the_first_snapshot(
     folder.run(expect=130)
     postgres.run("UPDATE s SET k = 2")
     assert ("SF575" in folder.sureflow("resume").out) == warns
+
+
+VIEW = "sql: 'SELECT k, random() AS r FROM a.s', ensures: [k > 0], on_unproved: check"
+BOTH = "SELECT k FROM a.s EXCEPT SELECT k FROM t"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("first", "query", "stop", "after", "rows", "warns"),
+    [
+        ("from: a.s, to: w.t", BOTH, (LocalExecutor, "build_partition"), True, [(2,)], True),
+        ("from: a.s, to: w.t", BOTH, (LocalExecutor, "build_partition"), False, [], False),
+        (VIEW, BOTH, (LocalExecutor, "build_partition"), False, [(2,)], True),
+        (VIEW, BOTH, (Stager, "run_partitions"), False, [(2,)], True),
+        (VIEW, "SELECT k FROM t", (Stager, "run_partitions"), False, [(1,)], False),
+    ],
+)
+def test_rows_that_outlive_a_stop_unrecorded_are_of_the_first_snapshot(
+    tmp_path, postgres, monkeypatch, first, query, stop, after, rows, warns
+):
+    postgres.run("CREATE TABLE s AS SELECT 1 AS k")
+    flows = f"flows: {{t: {{{first}}}, u: {{sql: {query}, to: w.u}}}}"
+    folder = project(tmp_path, flows, a=postgres.url, w="duckdb:w.duckdb")
+    failing(monkeypatch, *stop, KeyboardInterrupt, after=after)
+    folder.run(expect=130)
+    postgres.run("UPDATE s SET k = 2")
+    assert ("SF575" in folder.sureflow("resume").out, folder.rows("u")) == (warns, rows)
+
+
+@pytest.mark.slow
+def test_two_tables_of_different_resumes_are_of_two_snapshots(tmp_path, postgres, monkeypatch):
+    postgres.run("CREATE TABLE s AS SELECT 1 AS k")
+    last = "v: {sql: FROM u EXCEPT FROM t, to: w.v}"
+    flows = f"flows: {{t: {{from: a.s, to: w.t}}, u: {{from: a.s, to: w.u}}, {last}}}"
+    folder = project(tmp_path, flows, a=postgres.url, w="duckdb:w.duckdb")
+    for command in ("run", "resume"):
+        failing(monkeypatch, LocalExecutor, "build_partition", KeyboardInterrupt, at=2)
+        folder.sureflow(command, expect=130)
+        postgres.run("UPDATE s SET k = k + 1")
+    assert (warned(folder.sureflow("resume")), folder.rows("v")) == (["SF575"], [(2,)])
 
 
 def test_a_resume_and_a_replay_compare_text_as_the_source_does(tmp_path, monkeypatch):

@@ -1,12 +1,13 @@
 """What a run decides before it reads a row."""
 
 from collections.abc import Mapping, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from uuid import uuid4
 
 from sureflow.errors import AuditError, SchemaError
 from sureflow.graph.definitions import with_definitions
-from sureflow.graph.model import views_of
+from sureflow.graph.model import Flow, views_of
 from sureflow.graph.targets import map_targets, readers_of_normalized
 from sureflow.run.env import RunEnv
 from sureflow.run.incremental.source_changes import ChangeFeeds
@@ -22,6 +23,8 @@ class RunPlan:
     reads_normalized: Set[str]
     """The flows that read text which a store has reformatted."""
     feeds: ChangeFeeds
+    snapshot_id: str = field(default_factory=lambda: uuid4().hex)
+    """Names the snapshots of live databases that this process reads."""
 
     def is_proof_stale(self, flow: str) -> bool:
         """Whether the flow's proof is about other rows than those that it reads."""
@@ -59,9 +62,23 @@ def plan_run(env: RunEnv, command: str) -> RunPlan:
     return RunPlan(targets, _snapshot_changed(env), normalized, ChangeFeeds(env, targets))
 
 
+def note_snapshots(env: RunEnv, plan: RunPlan, flow: Flow) -> set[str]:
+    """Keep which snapshots of live databases a flow's rows come from, before it computes any."""
+    versions, found = env.state.source_versions.get() or {}, set[str]()
+    for name in flow.inputs:
+        if producer := env.graph.producers.get(name):
+            unrecorded = ["earlier"] if name in plan.snapshot_changed else []
+            found.update(env.state.get(f"snapshot_ids/{producer.name}", unrecorded))
+        elif name in versions and versions[name] is None:
+            found.add(plan.snapshot_id)
+    if found:
+        env.state.put(f"snapshot_ids/{flow.name}", sorted(found))
+    return found
+
+
 def _snapshot_changed(env: RunEnv) -> set[str]:
     """A resumed run can't read a live database again as it was when the first rows were staged."""
-    if not env.state.has_started_a_partition():
+    if not (env.state.has_started_a_partition() or any(env.state.work.glob("view-*.arrow"))):
         return set()
     versions = env.state.source_versions.get() or {}
     changed = {name for name, version in versions.items() if version is None}

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache, partial
+from pathlib import Path
 
 from sureflow.engines.protocol import Dataset
 from sureflow.errors import PostconditionError, PreconditionError
@@ -16,7 +17,7 @@ from sureflow.plan.traversal import inline
 from sureflow.run.edits.absent_columns import stale_values, unread_values
 from sureflow.run.env import RunEnv
 from sureflow.run.outcome import Outcome
-from sureflow.run.planning import RunPlan
+from sureflow.run.planning import RunPlan, note_snapshots
 from sureflow.run.rule_checks import broken_rule, check_unproved
 from sureflow.run.strategies.base import LoadStrategy
 from sureflow.verification.assertions import rule_result
@@ -68,19 +69,22 @@ def prepare_view(env: RunEnv, plan: RunPlan, flow: Flow) -> Outcome:
             return outcome
         (output,) = flow.outputs
         query = inline(flow.plan_of(output), env.inputs.views)
+        path = env.state.work / f"view-{env.graph.flows.index(flow)}.arrow"
+        if not path.exists():
+            note_snapshots(env, plan, flow)
         if env.proof.fuses(flow.name):
             env.inputs.views[output.name] = query
         else:
-            env.inputs.provide(output.name, partial(_compute_once, env, flow, query))
+            env.inputs.provide(output.name, partial(_compute_once, env, flow, query, path))
         with env.timed("build"):
             rules = check_unproved(env, plan, flow, env.session(), outcome)
             env.state.save_rules(f"flow/{flow.name}", rules)
     return outcome
 
 
-def _compute_once(env: RunEnv, flow: Flow, query: Plan) -> Dataset:
+def _compute_once(env: RunEnv, flow: Flow, query: Plan, path: Path) -> Dataset:
     """Keep the rows in a file, so that every reader gets the same ones, also after a resume."""
-    schema, path = schema_of(query), env.state.work / f"view-{env.graph.flows.index(flow)}.arrow"
+    schema = schema_of(query)
     if not path.exists():
         with file_errors(f"keep the rows of `{flow.name}`"):
             path.parent.mkdir(exist_ok=True)

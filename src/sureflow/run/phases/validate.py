@@ -58,7 +58,6 @@ def validate(env: RunEnv, plan: RunPlan, *, will_build: bool) -> Outcome:
             _warn_of_absent_lookups(env, plan, outcome)
             if will_build:
                 _warn_of_second_snapshot(env, plan, outcome)
-                _warn_of_older_tables(env, plan)
             # Rows from an earlier snapshot keep its warnings.
             earlier = env.state.kept_warnings("validate") if plan.snapshot_changed else []
             env.state.keep_warnings("validate", dict.fromkeys([*earlier, *outcome.warnings]))
@@ -110,28 +109,6 @@ def _warn_of_second_snapshot(env: RunEnv, plan: RunPlan, outcome: Outcome) -> No
             advice = "if the source has changed since the run began, start a new run"
             outcome.warnings.append(Diagnostic("SF575", message, None, None, advice, "warning"))
             env.state.keep_notes(f"snapshot/{connection}", [f"Resumed: {message}."])
-
-
-def _warn_of_older_tables(env: RunEnv, plan: RunPlan) -> None:
-    """A flow may combine a live database with tables that were built before the run stopped."""
-    graph = env.graph
-    if not (live := plan.snapshot_changed & graph.sources.keys()):
-        return
-    flows = {name: target.flow for name, target in plan.targets.items()}
-    built = {name for name, t in plan.targets.items() if t.state.records(t.state.attempts)}
-    readers = {n for n, f in flows.items() if live & graph.lineage(f.inputs, stop_at_stored=True)}
-    for name in sorted(flows.keys() - built):
-        upstream = graph.lineage(flows[name].inputs) & graph.producers.keys()
-        read = readers & {name, *(graph.producers[table].name for table in upstream)}
-        if (older := sorted(read & built)) and read - built:
-            warning = Diagnostic(
-                "SF575",
-                f"flow `{name}` has rows from more than one snapshot of a database",
-                cause=f"it reads `{older[0]}`, which was built before the run stopped",
-                next_step="if the source has changed since the run began, start a new run",
-                severity="warning",
-            )
-            env.state.keep_warnings(f"snapshots/{name}", [warning])
 
 
 def snapshot_sources(env: RunEnv, plan: RunPlan) -> None:

@@ -10,7 +10,7 @@ from functools import partial
 import pyarrow as pa
 
 from sureflow.engines.protocol import Dataset
-from sureflow.errors import BuildError, SureflowError
+from sureflow.errors import BuildError, Diagnostic, SureflowError
 from sureflow.graph.sensitive import WITHHELD
 from sureflow.io.formats import PartitionRecord
 from sureflow.io.protocol import (
@@ -32,6 +32,7 @@ from sureflow.redaction import redact_json
 from sureflow.run.edits.latest_by import superseded_filter
 from sureflow.run.executors.base import Job, Records, Refuse
 from sureflow.run.outcome import Outcome
+from sureflow.run.planning import note_snapshots
 from sureflow.run.state.flow_state import LoadAttempt, redacted_totals
 from sureflow.run.strategies.base import LoadStrategy
 from sureflow.verification.expectations import measure_totals
@@ -173,6 +174,8 @@ class Stager:
     ) -> bool:
         env, flow, state = self._env, self._flow, self._state
         done = {n: PartitionRecord.from_json(r) for n, r in env.retrying(staging.done).items()}
+        if not (done or self._strategy.is_replay):
+            self._warn_of_older_tables()
         for number, partition in state.partitions(attempt).items():
             if number in done:
                 self._bad_counts[number] = done[number].rejected
@@ -267,6 +270,19 @@ class Stager:
             cause="\n".join(f"{record.place}: {record.reason}" for record in bad[:_PROBLEMS_SHOWN]),
             next_step="fix the records or the flow, or raise `max_errors`",
         )
+
+    def _warn_of_older_tables(self) -> None:
+        """A flow may combine a live database with rows that were built before the run stopped."""
+        name = self._flow.name
+        if len(note_snapshots(self._env, self._strategy.plan, self._flow)) > 1:
+            warning = Diagnostic(
+                "SF575",
+                f"flow `{name}` has rows from more than one snapshot of a database",
+                cause="it reads a table or view that was built before the run stopped",
+                next_step="if the source has changed since the run began, start a new run",
+                severity="warning",
+            )
+            self._env.state.keep_warnings(f"snapshots/{name}", [warning])
 
     def _live_lookup(self) -> str | None:
         """A source with no versions that the flow reads beside its records."""
