@@ -856,3 +856,46 @@ def test_the_end_of_a_seed_counts_though_dbt_does_not_hash_it(tmp_path, old, ver
         made.model("s", "", "c text", more=more).model("m", "select c from {s}")
 
     assert verdict_of("m", report(tmp_path, build, old, "c\nUS\n")) == verdict
+
+
+@pytest.mark.parametrize(("value", "verdict"), [("k / 3", "unknown"), ("k * 3", "same")])
+@pytest.mark.parametrize("changed", ["made", "copied"])
+def test_mysql_rounds_a_quotient_when_a_view_becomes_a_table(tmp_path, changed, value, verdict):
+    """Three thirds are 1.0000 through views, and 0.9999 through a table."""
+
+    def build(made, materialized):
+        kinds = {"made": "view", "copied": "view", changed: materialized}
+        made.source("u", "k int")
+        made.model("made", f"select {value} as x from {{u}}", materialized=kinds["made"])
+        made.model("copied", "select x from {made}", materialized=kinds["copied"])
+        made.model("tripled", "select x * 3 as y from {copied}")
+
+    found = report(tmp_path, build, "view", "table", adapter="mysql")
+    assert verdict_of("tripled", found) == verdict
+
+
+@pytest.mark.parametrize(
+    ("old", "inner", "verdict"),
+    [
+        ("id / 3 * 3 as y from {u}", "id / 3 as x from {u}", "same"),
+        ("id / 3 * 3 as y from {u}", "distinct id, id / 3 as x from {u}", "unknown"),
+        (
+            "id / count(*) * 3 as y from {u} group by id",
+            "id / count(*) as x from {u} group by id",
+            "unknown",
+        ),
+        (
+            "id / 3 * 3 as y from {u} union all select id / 7 * 3 from {u}",
+            "id / 3 as x from {u} union all select id / 7 from {u}",
+            "unknown",
+        ),
+    ],
+)
+def test_mysql_rounds_a_quotient_in_a_temporary_table(tmp_path, old, inner, verdict):
+    def build(made, sql):
+        made.source("u", "id int").test("unique", "u", "id").test("not_null", "u", "id")
+        made.model("m", sql)
+
+    new = f"with c as (select {inner}) select x * 3 as y from c"
+    found = report(tmp_path, build, f"select {old}", new, adapter="mysql")
+    assert verdict_of("m", found) == verdict

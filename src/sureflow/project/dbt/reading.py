@@ -20,12 +20,13 @@ from sureflow.plan.expressions import Column, Expr, Known, Literal, Opaque
 from sureflow.plan.fingerprint import digest
 from sureflow.plan.logic import TRUE
 from sureflow.plan.relations import Alias, Plan, Project, Scan, schema_of
-from sureflow.plan.traversal import bottom_up, rename_tables
+from sureflow.plan.traversal import bottom_up, rename_tables, tables
 from sureflow.plan.types import Field, Schema, Type
 from sureflow.project.dbt.cache import Cache
 from sureflow.project.dbt.hashes import hashed_parts
 from sureflow.project.dbt.hooks import own_functions, why_not_its_select
 from sureflow.project.dbt.manifest import Manifest, Node
+from sureflow.project.dbt.quotients import with_rounded_quotients
 from sureflow.project.dbt.selections import branches
 from sureflow.project.dbt.storage import Values, as_read_back, cut_to
 from sureflow.semantics import calls
@@ -68,6 +69,8 @@ class Reader:
         self._assumed = Assumed(settings, assume)
         self._functions = own_functions(manifest)
         self._types: dict[str, Type] = {}
+        self.views_of_quotients: set[str] = set()
+        """Those that give their readers more digits than a table would."""
         self._built = {lookup_name(node): node for node in manifest.tables.values() if node.catalog}
         self._readers: dict[str, list[Node]] = defaultdict(list)
         for node in (*manifest.tables.values(), *manifest.tests):
@@ -89,7 +92,14 @@ class Reader:
             )
             raise BindError(why, next_step="run `dbt docs generate`" * (not node.sql) or None)
         read = self.query(node, sql or node.sql)
-        return replace(read, plan=self._as_stored(node, read.plan))
+        plan = read.plan
+        if self.dialect.name == "mysql":
+            views, is_stored = self.views_of_quotients, not node.is_view
+            plan, has_quotients = with_rounded_quotients(plan, views, is_stored=is_stored)
+            if has_quotients:
+                views.add(node.name)
+            read = replace(read, key=digest(read.key, is_stored, sorted(views & {*tables(plan)})))
+        return replace(read, plan=self._as_stored(node, plan))
 
     def as_written_to(self, node: Node, plan: Plan, schema: Schema) -> Plan:
         """The rows of `plan` once they are in the table, whose columns are those of `schema`."""
