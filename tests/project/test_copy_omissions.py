@@ -885,6 +885,23 @@ def test_the_tables_of_an_extension_are_listed_even_in_its_own_schema(database):
     assert "the tables of extension plpgsql" in left_behind(source, database("duckdb"))
 
 
+def test_what_shares_an_oid_with_an_extensions_function_is_still_the_users(database):
+    """`pg_upgrade` keeps the OIDs of tables, and numbers functions and schemas anew."""
+    source = database(
+        "postgres",
+        """CREATE SCHEMA hr; CREATE TABLE t AS SELECT 1 AS n; CREATE VIEW seen AS TABLE t;
+        CREATE TABLE hr.child () INHERITS (t); INSERT INTO hr.child VALUES (2);
+        INSERT INTO pg_depend SELECT 'pg_proc'::regclass, shared, 0, tableoid, oid, 0, 'e'
+        FROM pg_extension, unnest(ARRAY['t'::regclass::oid, 'seen'::regclass::oid,
+            'hr'::regnamespace::oid]) shared""",
+    )
+    assert "view seen" in left_behind(source, target := database("duckdb"))
+    assert target.run("SELECT n FROM t ORDER BY n") == [(1,), (2,)]
+    assert target.run("SELECT n FROM hr.child") == [(2,)]
+    found = sf.diff(f"{source.url}#*", f"{database('postgres').url}#*")
+    assert sorted(found) == ["hr.child", "t"]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("kinds", "declared", "value", "created"),

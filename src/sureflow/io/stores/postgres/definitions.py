@@ -91,7 +91,8 @@ def _columns(
             has_sequence_privilege(seqrelid, 'SELECT') AS visible,
             (SELECT count(*) > 1 FROM pg_depend JOIN pg_attrdef o ON o.oid = objid
                 JOIN pg_class c ON c.oid = o.adrelid WHERE classid = 'pg_attrdef'::regclass
-                AND refobjid = seqrelid AND NOT relispartition) AS shared
+                AND refclassid = 'pg_class'::regclass AND refobjid = seqrelid
+                AND NOT relispartition) AS shared
         FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
             LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
             LEFT JOIN pg_sequence ON seqrelid IN ({SEQUENCES_OF_COLUMN})

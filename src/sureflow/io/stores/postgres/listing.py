@@ -4,13 +4,12 @@ from sureflow.io.protocol import TableName
 from sureflow.io.stores.postgres.catalog import with_heirs
 from sureflow.io.stores.postgres.session import Session, literal
 
-_NOT_OF_EXTENSION = (
-    "NOT EXISTS (SELECT FROM pg_depend WHERE objid = o.oid AND deptype IN ('e', 'i'))"
-)
-_USERS_TABLE = """relkind IN ('r', 'p') AND NOT relispartition AND relname !~ '^_sureflow_'
-    AND NOT EXISTS (SELECT FROM pg_depend WHERE objid = c.oid AND deptype = 'e')
+_OF_EXTENSIONS = "(SELECT classid, objid FROM pg_depend WHERE deptype = 'e')"
+"""An OID is unique only in its catalog: `pg_upgrade` gives functions those of tables."""
+_USERS_TABLE = f"""relkind IN ('r', 'p') AND NOT relispartition AND relname !~ '^_sureflow_'
+    AND (c.tableoid, c.oid) NOT IN {_OF_EXTENSIONS}
     AND NOT (c.oid IN (SELECT inhrelid FROM pg_inherits)
-        AND relnamespace IN (SELECT objid FROM pg_depend WHERE deptype = 'e'))"""
+        AND ('pg_namespace'::regclass, relnamespace) IN {_OF_EXTENSIONS})"""
 """An extension's schema may have the user's tables, but a child there is part of its parent."""
 
 
@@ -47,7 +46,8 @@ def other_schemas(session: Session) -> list[str]:
     found = session.rows(
         "SELECT nspname FROM pg_namespace o"
         " WHERE nspname !~ '^(pg_|_sureflow$|information_schema$)'"
-        f" AND nspname IS DISTINCT FROM current_schema() AND ({_NOT_OF_EXTENSION} OR EXISTS ("
+        " AND nspname IS DISTINCT FROM current_schema()"
+        f" AND ((o.tableoid, o.oid) NOT IN {_OF_EXTENSIONS} OR EXISTS ("
         f"SELECT FROM pg_class c WHERE relnamespace = o.oid AND {_USERS_TABLE})) ORDER BY 1"
     )
     return [row["nspname"] for row in found]
@@ -61,7 +61,8 @@ def other_objects(session: Session, schema: str | None) -> list[str]:
             SELECT 'pg_class' AS catalog, oid FROM pg_class o WHERE relnamespace = {own} AND (
                 relkind IN ('v', 'm', 'f') OR relkind = 'S' AND NOT EXISTS (SELECT FROM pg_depend
                     JOIN pg_attrdef d ON d.oid = objid AND classid = 'pg_attrdef'::regclass
-                    WHERE refobjid = o.oid AND pg_get_expr(adbin, adrelid) ~ '^nextval[(]'))
+                    WHERE refclassid = o.tableoid AND refobjid = o.oid
+                        AND pg_get_expr(adbin, adrelid) ~ '^nextval[(]'))
             UNION ALL SELECT 'pg_proc', oid FROM pg_proc WHERE pronamespace = {own}
             UNION ALL SELECT 'pg_extension', oid FROM pg_extension WHERE extnamespace = {own}
             UNION ALL SELECT 'pg_statistic_ext', oid FROM pg_statistic_ext
@@ -73,7 +74,8 @@ def other_objects(session: Session, schema: str | None) -> list[str]:
                 UNION ALL SELECT 'pg_publication_rel', oid, prrelid FROM pg_publication_rel
                 UNION ALL SELECT 'pg_rewrite', oid, ev_class FROM pg_rewrite WHERE ev_type <> '1'
             ) part (catalog, oid, of) JOIN pg_class c ON c.oid = of WHERE relnamespace = {own}
-        ) o WHERE {_NOT_OF_EXTENSION}
+        ) o WHERE NOT EXISTS (SELECT FROM pg_depend
+            WHERE classid = catalog::regclass AND objid = o.oid AND deptype IN ('e', 'i'))
         UNION ALL SELECT 'the owners and grants of the tables' WHERE EXISTS (SELECT FROM pg_class
             WHERE relnamespace = {own} AND relacl IS NOT NULL)
         UNION ALL SELECT DISTINCT 'the tables of ' || pg_describe_object(refclassid, refobjid, 0)
