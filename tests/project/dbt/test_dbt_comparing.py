@@ -858,14 +858,22 @@ def test_the_end_of_a_seed_counts_though_dbt_does_not_hash_it(tmp_path, old, ver
     assert verdict_of("m", report(tmp_path, build, old, "c\nUS\n")) == verdict
 
 
-@pytest.mark.parametrize(("value", "verdict"), [("k / 3", "unknown"), ("k * 3", "same")])
+@pytest.mark.parametrize(
+    ("value", "verdict"),
+    [
+        *((each, "unknown") for each in ("k / 3", "floor(k) / 3", "coalesce(abs(k / 3), 0)")),
+        ("(select avg(floor(k)) from {u})", "unknown"),
+        ("(select k / 3 from {u} order by k limit 1)", "unknown"),
+        *((each, "same") for each in ("k * 3", "round(k / 3, 2)", "f / 3")),
+    ],
+)
 @pytest.mark.parametrize("changed", ["made", "copied"])
 def test_mysql_rounds_a_quotient_when_a_view_becomes_a_table(tmp_path, changed, value, verdict):
     """Three thirds are 1.0000 through views, and 0.9999 through a table."""
 
     def build(made, materialized):
         kinds = {"made": "view", "copied": "view", changed: materialized}
-        made.source("u", "k int")
+        made.source("u", "k int, f double")
         made.model("made", f"select {value} as x from {{u}}", materialized=kinds["made"])
         made.model("copied", "select x from {made}", materialized=kinds["copied"])
         made.model("tripled", "select x * 3 as y from {copied}")
@@ -899,3 +907,34 @@ def test_mysql_rounds_a_quotient_in_a_temporary_table(tmp_path, old, inner, verd
     new = f"with c as (select {inner}) select x * 3 as y from c"
     found = report(tmp_path, build, f"select {old}", new, adapter="mysql")
     assert verdict_of("m", found) == verdict
+
+
+@pytest.mark.parametrize(
+    ("inner", "verdict"),
+    [
+        ("id, x from {v}", "same"),
+        ("distinct id, x from {v}", "unknown"),
+        ("id, x from {v} group by id, x", "unknown"),
+        ("id, x, row_number() over (order by id) as n from {v}", "unknown"),
+        ("id, x from {v} where id < 2 union all select id, x from {v} where id >= 2", "unknown"),
+    ],
+)
+def test_mysql_rounds_another_views_quotient_in_a_temporary_table(tmp_path, inner, verdict):
+    def build(made, rows):
+        made.source("u", "id int").test("unique", "u", "id").test("not_null", "u", "id")
+        made.model("v", "select id, id / 3 as x from {u}", materialized="view")
+        made.model("m", f"select id, x * 3 as y from {rows}")
+        made.model("copied", f"select id, x from {rows}")
+
+    found = report(tmp_path, build, "{v}", f"(select {inner}) c", adapter="mysql")
+    assert (verdict_of("m", found), verdict_of("copied", found)) == (verdict, "same")
+
+
+@pytest.mark.parametrize(("value", "verdict"), [("x * 3", "unknown"), ("x", "same")])
+def test_mysql_does_not_round_a_scalar_subquery(tmp_path, value, verdict):
+    def build(made, sql):
+        made.source("u", "k int").model("m", sql)
+
+    mean = "(select sum(k) / count(*) as x from {u})"
+    old, new = f"select {value.replace('x', mean)} as y", f"select {value} as y from {mean} c"
+    assert verdict_of("m", report(tmp_path, build, old, new, adapter="mysql")) == verdict

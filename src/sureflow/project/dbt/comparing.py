@@ -115,7 +115,7 @@ def _versions(checker: Checker, values: Json | None) -> dict[str, Version]:
             checker.known.table(name),
             tuple(dict.fromkeys(reads)),
             entry.plan,
-            (_text(node, manifest), name in checker.reader.views_of_quotients),
+            (_text(node, manifest), checker.reader.views_of_quotients.get(name)),
             settings.of(node, is_query=entry.plan is not None)
             | settings.uncompiled_vars(node, values)
             | _unseen_in_plans(entry, checker),

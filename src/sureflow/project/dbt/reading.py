@@ -69,8 +69,8 @@ class Reader:
         self._assumed = Assumed(settings, assume)
         self._functions = own_functions(manifest)
         self._types: dict[str, Type] = {}
-        self.views_of_quotients: set[str] = set()
-        """Those that give their readers more digits than a table would."""
+        self.views_of_quotients: dict[str, list[str]] = {}
+        """Their columns that give readers more digits than a table would."""
         self._built = {lookup_name(node): node for node in manifest.tables.values() if node.catalog}
         self._readers: dict[str, list[Node]] = defaultdict(list)
         for node in (*manifest.tables.values(), *manifest.tests):
@@ -95,10 +95,10 @@ class Reader:
         plan = read.plan
         if self.dialect.name == "mysql":
             views, is_stored = self.views_of_quotients, not node.is_view
-            plan, has_quotients = with_rounded_quotients(plan, views, is_stored=is_stored)
-            if has_quotients:
-                views.add(node.name)
-            read = replace(read, key=digest(read.key, is_stored, sorted(views & {*tables(plan)})))
+            plan, unrounded = with_rounded_quotients(plan, views, is_stored=is_stored)
+            views[node.name] = unrounded
+            seen = [views.get(name) for name in tables(plan)]
+            read = replace(read, key=digest(read.key, is_stored, seen))
         return replace(read, plan=self._as_stored(node, plan))
 
     def as_written_to(self, node: Node, plan: Plan, schema: Schema) -> Plan:
