@@ -500,6 +500,36 @@ def test_a_late_record_among_deletes_in_no_order_is_a_warning(folder, first, lat
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("source", "flow", "later"),
+    [
+        ("track: files", f"{UPSERT}, delete_when: v = 'D'", "1,2,D"),
+        ("track: files", "mode: history, key: [k]", "1,2,y"),
+        ("track: files", f"{UPSERT}, latest_by: at", "1,1,y"),
+        ("track: files", HISTORY, "1,1,y"),
+        ("cursor: at", f"{UPSERT}, delete_when: v = 'D'", "1,2,D"),
+        ("cursor: at", "mode: history, key: [k]", "1,2,y"),
+        ("cursor: at", f"{UPSERT}, columns: [k, v]", "1,2,y"),
+        ("cursor: at", f"{UPSERT}, columns: [k, v], latest_by: at", "1,2,y"),
+    ],
+)
+def test_reconciling_warns_that_it_may_undo_a_file_that_is_gone(folder, source, flow, later):
+    folder.project(BY_FILES.replace("track: files", source) % flow)
+    folder.csv("in/base", "k,at,v / 1,1,x / 2,1,x").run()
+    folder.csv("in/changes", f"k,at,v / {later}").run()
+    assert codes(folder.csv("in/changes", "k,at,v / 3,3,x").run()) == []
+    assert codes(folder.run("--reconcile")) == ["SF620"]
+
+
+def test_reconciling_undoes_no_file_that_came_earlier(folder):
+    text = BY_FILES % f"{UPSERT}, delete_when: at = 0, where: k < %d"
+    deliver(folder.project(text % 3), a="1,1").run()
+    deliver(folder, a=None, b="2,2 / 3,3").run()
+    assert "SF620" not in codes(folder.project(text % 4).run("--reconcile"))
+    assert folder.rows("t") == [(1, 1), (2, 2), (3, 3)]
+
+
+@pytest.mark.slow
 def test_old_rows_lack_the_values_of_a_column_that_their_source_has_gained(postgres, tmp_path):
     postgres.run("CREATE TABLE s (k int, at int); INSERT INTO s VALUES (1, 1), (2, 2), (3, 3)")
     text = (BY_CURSOR % ("", f"{UPSERT}, on_schema_change: add_columns")).replace("in/*.csv", "d.s")

@@ -6,19 +6,22 @@ from dataclasses import replace
 from sureflow.errors import SchemaError
 from sureflow.io.formats import CommitRecord, CursorState
 from sureflow.io.protocol import Staging
+from sureflow.io.rows.changes import Mask
 from sureflow.io.snapshots.cursors import NewRecords, can_go_on, hashed_otherwise
-from sureflow.io.snapshots.marked_records import MarkedRecords, Role
+from sureflow.io.snapshots.marked_records import Ints, MarkedRecords, Role
 from sureflow.io.snapshots.read_errors import short_read
 from sureflow.plan.display import counted
 from sureflow.redaction import MASK
 from sureflow.run.outcome import Outcome
 from sureflow.run.strategies.tracked import TrackedLoad
-from sureflow.run.tracking.comparison import count_doubles
+from sureflow.run.tracking.comparison import Differences, FlowRows, count_doubles
 from sureflow.run.tracking.warnings import overwritten_by_late, warn_of_deleted
 
 
 class CursorLoad(TrackedLoad):
     _new: NewRecords
+    _old = 0
+    """How many records below the window are loaded, after files have left the source."""
 
     def stage(self, outcome: Outcome) -> Staging | None:
         staging = super().stage(outcome)
@@ -89,22 +92,28 @@ class CursorLoad(TrackedLoad):
         goes_on = self._snapshot.files() is None or self._new.has_loaded_rows
         return self.mode == "append" and not has_keys and goes_on
 
+    def _loads_old(
+        self, old: Mask, rows: FlowRows, found: Differences, order: Ints, outcome: Outcome
+    ) -> None:
+        self._old = int(old.sum()) if self._snapshot.files() is not None else 0
+
     def _warn_of_disorder(self, staging: Staging, outcome: Outcome) -> None:
         """Records past the cursor are later than all stored rows, if the cursor orders them."""
         order, cursor = self._unwritten_order, self._new.after.column
-        if order and (self._new.late or order.casefold() != cursor.casefold()):
+        late = self._new.late + self._old
+        if order and (late or order.casefold() != cursor.casefold()):
             super()._warn_of_disorder(staging, outcome)
         elif self._snapshot.files() is not None:  # a table's row is its latest
             # An unreadable record moves no cursor, so its replay may lie on either side of it.
-            self.target.state.may_be_late.set(bool(self._new.late or self._new.after.bad_hashes))
+            self.target.state.may_be_late.set(bool(late or self._new.after.bad_hashes))
             present = self.target.present(self.target.mappings[0].table)
             is_written = present and cursor.casefold() in map(str.casefold, present.schema.names)
-            if self._new.late or (is_written and self.flow.settings.dead_letters):
+            if late or (is_written and self.flow.settings.dead_letters):
                 outcome.warnings += overwritten_by_late(self.target, staging, cursor)
-            if self._new.late and self.flow.settings.delete_when:
+            if late and self.flow.settings.delete_when:
                 outcome.warn(
                     "SF620",
-                    f"flow `{self.flow.name}` loaded {self._new.late:,} late records,"
+                    f"flow `{self.flow.name}` loaded {late:,} late records,"
                     " which may delete a later row or undo a later delete",
                     next_step=f"set `latest_by: {cursor}`, and write that column",
                 )

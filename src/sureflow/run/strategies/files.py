@@ -8,13 +8,13 @@ import numpy as np
 from sureflow.errors import PreconditionError
 from sureflow.io.formats import CommitRecord, FilesState, columns_record
 from sureflow.io.rows.changes import Mask
-from sureflow.io.snapshots.marked_records import MarkedRecords, Role
+from sureflow.io.snapshots.marked_records import Ints, MarkedRecords, Role
 from sureflow.io.snapshots.tracked_files import Delivery, FileRecords, FolderListing
 from sureflow.plan.display import counted, show_records
 from sureflow.run.edits.latest_by import ordered_table
 from sureflow.run.outcome import Outcome
 from sureflow.run.strategies.tracked import TrackedLoad
-from sureflow.run.tracking.comparison import Comparison, FlowRows, HashSet, hashes_of
+from sureflow.run.tracking.comparison import Comparison, Differences, FlowRows, HashSet, hashes_of
 
 _NAMES_SHOWN = 10
 
@@ -22,6 +22,8 @@ _NAMES_SHOWN = 10
 class FilesLoad(TrackedLoad):
     _next: FilesState
     _absent: frozenset[str] = frozenset()
+    _before_absent = 0
+    """How many of the files that are read were loaded before one that is gone."""
 
     def audit(self, outcome: Outcome) -> None:
         last = self.target.last_progress()
@@ -60,6 +62,9 @@ class FilesLoad(TrackedLoad):
         ]
         if not (keep_old or any(each.role == Role.DUE for each in deliveries)):
             deliveries = [each for each in deliveries if each.role == Role.NEW]
+        gone = (n for n, (_, content) in enumerate(listing.loaded) if content in self._absent)
+        last_gone = max(gone, default=0)
+        self._before_absent = sum(each.order < last_gone for each in deliveries)
         new = [each.file.name for each in deliveries if each.role != Role.OLD]
         note = f"Flow {self.flow.name}: {counted(len(new), 'new file')} of {self._source}"
         outcome.notes.append(f"{note}: {_listed(new)}." if new else f"{note}.")
@@ -89,6 +94,22 @@ class FilesLoad(TrackedLoad):
         """In an intact table, a row that differs may be from a later file, now archived."""
         is_ordered = self.flow.settings.history or self.target.mappings[0].output.latest_by
         return bool(repairs or is_ordered or self.mode == "append" or not self._absent)
+
+    def _loads_old(
+        self, old: Mask, rows: FlowRows, found: Differences, order: Ints, outcome: Outcome
+    ) -> None:
+        """A file that is gone may have deleted their rows, or have given them other values."""
+        settings, doubtful = self.flow.settings, old & (order < self._before_absent)
+        if not (settings.delete_when or settings.history):
+            doubtful &= ~rows.mask(found.absent_rows[0])
+        if doubtful.any():
+            outcome.warn(
+                "SF620",
+                f"flow `{self.flow.name}` loads {counted(int(doubtful.sum()), 'old record')} again,"
+                " which may undo a later file that is gone",
+                show_records(rows.examples(doubtful)),
+                "deliver the last record of those keys again",
+            )
 
     def _warn_of_skipped_changes(
         self, skipped: list[Delivery], fresh: list[Delivery], outcome: Outcome

@@ -78,6 +78,12 @@ class TrackedLoad(LoadStrategy):
                 "write `latest_by` as a column of the table",
             )
 
+    @abstractmethod
+    def _loads_old(
+        self, old: Mask, rows: FlowRows, found: Differences, order: Ints, outcome: Outcome
+    ) -> None:
+        """Called for old records that are loaded, although later ones may have left the source."""
+
     def _uncompared_growth(self) -> int:
         """For a flow whose rows can't be compared, how many records are known to be late."""
         return 0
@@ -342,6 +348,8 @@ class TrackedLoad(LoadStrategy):
             found = self._compare(rows, expected, order, repairs=bool(repair))
             self.edits.compared_tombstones = found.tombstones
             loaded = found.missing if repair or reconciles else found.missing & (roles != Role.OLD)
+            if self._tracking.source_shrank and self.mode == "upsert":
+                self._loads_old(loaded & ~picked, rows, found, order, outcome)
             # A new record whose key is taken fails as it does on any other night.
             taken = found.conflicting & picked
             picked = loaded | taken | (picked & ~expected)
