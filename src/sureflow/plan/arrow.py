@@ -253,6 +253,13 @@ def holds_labels(index: Any) -> bool:
     return is_named or (index.dtype.kind not in "iu" and len(index) > 0)
 
 
+def indexes_in_metadata(schema: pa.Schema) -> list[str]:
+    """Name the pandas indexes of evenly spaced integers, of which Arrow holds only the bounds."""
+    indexes = (schema.pandas_metadata or {}).get("index_columns", ())
+    names = (index.get("name") for index in indexes if isinstance(index, dict))
+    return [str(name) for name in names if name is not None]
+
+
 def series_indexes(columns: Mapping[str, Any]) -> dict[str, Any]:
     """Return the index of each column that is a pandas series."""
     return {name: v.index for name, v in columns.items() if hasattr(type(v), "iloc")}

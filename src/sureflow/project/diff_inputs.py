@@ -55,11 +55,17 @@ class FrameReader(Reader):
     def snapshot(self, work: Path) -> SourceSnapshot:
         from sureflow.io.api.memory_source import MemorySnapshot
         from sureflow.io.rows.changes import Change, canonical
-        from sureflow.plan.arrow import as_arrow, plan_schema
+        from sureflow.plan.arrow import as_arrow, indexes_in_metadata, plan_schema
 
         rows = as_arrow(self.frame, self.choose)
         if isinstance(self.frame, Mapping):
             _require_no_labels(self.frame)
+        for name in indexes_in_metadata(rows.schema):
+            if name not in rows.column_names and name in self.choose([*rows.column_names, name]):
+                raise UsageError(
+                    f"the pandas index `{name}` would not be compared, since it is only metadata",
+                    next_step="give the table's `to_pandas()`, or `exclude` the index",
+                )
         schema = plan_schema(rows.schema, "the table")
         held, none = canonical(rows, schema, "the table"), Change.none(schema)
         return MemorySnapshot(

@@ -19,7 +19,7 @@ from typer.testing import CliRunner
 
 import sureflow as sf
 from sureflow.cli.app import app
-from sureflow.errors import SchemaError
+from sureflow.errors import SchemaError, UsageError
 from sureflow.io.stores.parquet.reader import ParquetSnapshot
 
 NOON = dt.datetime(2026, 1, 1, 12)
@@ -504,6 +504,31 @@ def test_every_table_includes_the_one_that_a_text_index_reads(tmp_path):
     found = sf.diff(*(f"sqlite:{tmp_path / cents}#*" for cents in "12"))
     same = {name: each.same for name, each in found.items()}
     assert same == {"notes": True, "old": True, "notes_content": False}
+
+
+@pytest.mark.parametrize("content", ["content=''", 'CONTENT = "", prefix=2', "content="])
+def test_a_text_index_that_keeps_no_text_is_not_called_the_same(tmp_path, content):
+    for word in "ab":
+        with closing(sqlite3.connect(tmp_path / word)) as database:
+            database.executescript(
+                f"create virtual table words using fts5(word, {content});"
+                f" insert into words values ('{word}');"
+                " create table t (fts5 int, content text check (content = ''))"
+            )
+    found = sf.diff(*(f"sqlite:{tmp_path / word}#*" for word in "ab"))
+    assert {name: each.same for name, each in found.items()} == {"t": True, "words": False}
+    assert "is read as NULL" in found["words"].problems[0]
+
+
+def test_an_index_that_an_arrow_table_has_only_as_metadata_is_not_passed_over():
+    pd = pytest.importorskip("pandas")
+    frames = [pd.DataFrame({"v": [1, 2]}, pd.RangeIndex(n, n + 2, name="id")) for n in (5, 8)]
+    tables = [pa.Table.from_pandas(frame) for frame in frames]
+    with pytest.raises(UsageError, match="`id` would not be compared"):
+        sf.diff(*tables)
+    assert not sf.diff(*(table.to_pandas() for table in tables))
+    assert sf.diff(*tables, exclude="id")
+    assert sf.diff(*(pa.Table.from_pandas(frame.reset_index(drop=True)) for frame in frames))
 
 
 def test_every_table_of_postgres_is_compared_once(postgres_server):

@@ -25,7 +25,7 @@ from sureflow.io.snapshots.statistics import Extent, rules_of_extents
 from sureflow.io.stores.parquet.partitions import folder_note, partition_row
 from sureflow.io.stores.parquet.spark_times import from_legacy_calendar, legacy_columns, whole_int96
 from sureflow.plan import types as t
-from sureflow.plan.arrow import arrow_type, conform, plan_schema
+from sureflow.plan.arrow import arrow_type, conform, indexes_in_metadata, plan_schema
 from sureflow.plan.fingerprint import digest
 from sureflow.plan.rules import Rule, Table
 from sureflow.plan.types import Date, Decimal, Field, Integer, Schema, String, Type
@@ -202,9 +202,7 @@ class ParquetSnapshot(SourceSnapshot, Rows):
         ]
 
     def index_warnings(self) -> list[Diagnostic]:
-        """Of an index of evenly spaced integers, pandas writes only the bounds, as metadata."""
-        indexes = ((f.arrow.pandas_metadata or {}).get("index_columns", ()) for f in self._files)
-        ranges = (index.get("name") for own in indexes for index in own if isinstance(index, dict))
+        ranges = (name for file in self._files for name in indexes_in_metadata(file.arrow))
         return [
             Diagnostic(
                 "SF533",
@@ -214,7 +212,7 @@ class ParquetSnapshot(SourceSnapshot, Rows):
                 severity="warning",
             )
             for name in dict.fromkeys(ranges)
-            if name is not None and name not in self.schema.names
+            if name not in self.schema.names
         ]
 
     @property

@@ -25,6 +25,9 @@ _OPTIONAL_SHADOWS = {
     "stat": "id|value",
 }
 """The tables that a full-text index may do without, by their suffix, and their columns."""
+_NO_CONTENT = re.compile(
+    r"""(?is)CREATE VIRTUAL .*\bfts5\W.*\bcontent\s*=\s*(''|""|``|\[\])?\s*[,)]"""
+)
 
 
 @dataclass(frozen=True)
@@ -104,6 +107,11 @@ def constraints(database: sqlite3.Connection, table: Relation) -> Iterator[Const
 def table_sql(database: sqlite3.Connection, table: TableName) -> str:
     listing = "SELECT sql FROM sqlite_master WHERE type = 'table' AND name = ? COLLATE NOCASE"
     return "".join(sql for (sql,) in database.execute(listing, [table.name]))
+
+
+def is_contentless(database: sqlite3.Connection, table: TableName) -> bool:
+    """Whether it is a full-text index that can be searched, but gives NULL for its text."""
+    return bool(_NO_CONTENT.match(table_sql(database, table)))
 
 
 def foreign_keys(database: sqlite3.Connection, table: str) -> Iterator[ForeignKey]:

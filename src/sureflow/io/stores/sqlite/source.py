@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from functools import cache, partial
 from pathlib import Path
 
+from sureflow.errors import Diagnostic
 from sureflow.io.metadata.definitions import TableDefinition
 from sureflow.io.protocol import SourceSnapshot
 from sureflow.io.snapshots.record_snapshot import Layout, RecordSnapshot
@@ -52,6 +53,11 @@ class TableReader(SqlReader[Session, Relation]):
             )
             snapshot = RecordSnapshot(layout, records, work)
             snapshot.counted = database.execute(f"SELECT count(*) FROM {source}").fetchone()[0]
+            if catalog.is_contentless(database, self.name):
+                message = f"the text of `{self.name}` is read as NULL, since only its index is kept"
+                advice = "read the table that it was filled from"
+                warning = Diagnostic("SF568", message, next_step=advice, severity="warning")
+                snapshot.warnings = [warning]
         # VACUUM may renumber rows, so a run can go on only with the very same ones.
         snapshot.version = snapshot.content_digest()
         return snapshot
