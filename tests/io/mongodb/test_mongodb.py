@@ -262,3 +262,14 @@ def test_a_document_is_not_the_value_whose_json_it_spells(mongodb, url):
     assert sf.diff(f"{url}#real", f"{url}#real")
     (problem,) = sf.diff(f"{url}#real", f"{url}#spelled").problems
     assert "1 document(s) of `spelled` hold extended JSON" in problem
+
+
+def test_a_copy_lists_stored_functions_as_not_carried(mongodb, url, tmp_path):
+    def notes():
+        report = sf.copy(url, f"sqlite:{tmp_path}/out.db", state_dir=tmp_path / "state")
+        return "\n".join(report["notes"])
+
+    mongodb.t.insert_one({"_id": 1})
+    assert "system.js" not in notes()
+    mongodb["system.js"].insert_one({"_id": "one", "value": bson.Code("() => 1")})
+    assert "the functions in system.js" in notes()

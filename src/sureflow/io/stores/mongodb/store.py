@@ -82,8 +82,10 @@ class MongoStore(Store):
 
     def other_objects(self, schema: str | None) -> list[str]:
         with self._database(TableName("*", schema)) as database:
-            views = sorted(each["name"] for each in _listed(database) if each["type"] == "view")
-        return [*(f"view {name}" for name in views), "the collections' indexes and validators"]
+            kinds = {each["name"]: each["type"] for each in _listed(database)}
+        views = sorted(f"view {name}" for name, kind in kinds.items() if kind == "view")
+        functions = ["the functions in system.js"] * ("system.js" in kinds)
+        return [*views, *functions, "the collections' indexes and validators"]
 
     def close(self) -> None:
         with self._mutex:
