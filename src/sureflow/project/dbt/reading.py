@@ -93,7 +93,7 @@ class Reader:
             raise BindError(why, next_step="run `dbt docs generate`" * (not node.sql) or None)
         read = self.query(node, sql or node.sql)
         plan = read.plan
-        if self.dialect.name == "mysql":
+        if self.dialect.rounds_stored_quotients:
             views, is_stored = self.views_of_quotients, not node.is_view
             plan, unrounded = with_rounded_quotients(plan, views, is_stored=is_stored)
             views[node.name] = unrounded

@@ -118,6 +118,8 @@ class Dialect:
     """Past GROUP BY, a column that is no key may still be read, and so hides an alias."""
     aliases_may_hide_columns: bool = False
     """In a window's ORDER BY, and in a key that HAVING repeats, such a name may mean the alias."""
+    rounds_stored_quotients: bool = False
+    """A quotient has more digits in a calculation than in a table, even a temporary one."""
     rounds_frame_offsets: bool = False
     """The offset of a RANGE frame is rounded to the type of its sort key."""
     true_may_be_a_position: bool = False

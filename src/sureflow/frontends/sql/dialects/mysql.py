@@ -126,6 +126,7 @@ def dialect(name: str) -> Dialect:
         keyword_values=frozenset({"current_role", "utc_date", "utc_time", "utc_timestamp"}),
         aliases_may_hide_columns=True,
         true_may_be_a_position=True,
+        rounds_stored_quotients=True,
         calls_give_rows=False,
         misread_comments=r"/\*M?!",
     )
