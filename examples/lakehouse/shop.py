@@ -49,7 +49,7 @@ def play_day(lake):
             {"status": "'refunded'"}, predicate=f"id IN ({refunded})"
         )
         DeltaTable(lake / "customers").update(
-            new_values={"country": chance.choice(COUNTRIES)},
+            {"country": "CASE country WHEN 'de' THEN 'fr' ELSE 'de' END"},
             predicate=f"id = {chance.randrange(CUSTOMERS)}",
         )
 
