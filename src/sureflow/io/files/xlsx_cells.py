@@ -106,8 +106,7 @@ class Cells:
             if line:
                 message = "the formulas of a column seem not to be calculated, and are read as 0"
                 cause = f"{_name(column, line)} and the formulas under it have 0 as their result"
-                place = self._file.part.place(line)
-                self._file.found.warn("SF557", place, message, cause, _RECALCULATE)
+                self._warn(line, message, cause, _RECALCULATE)
 
     def _texts(self, row: Element, line: int) -> list[str]:
         from openpyxl.utils import coordinate_to_tuple
@@ -176,17 +175,17 @@ class Cells:
         return text.replace(".", self._file.options.decimal or ".")
 
     def _warn_of_rich_value(self, column: int, line: int) -> None:
-        if not self._glance:
-            message = "a cell's value is saved outside its sheet, and is read as #VALUE!"
-            cause = f"{_name(column, line)} holds a picture, a linked data type or a newer error"
-            advice = "convert the cell to text, or delete it"
-            self._file.found.warn("SF557", self._file.part.place(line), message, cause, advice)
+        message = "a cell's value is saved outside its sheet, and is read as #VALUE!"
+        cause = f"{_name(column, line)} holds a picture, a linked data type or a newer error"
+        self._warn(line, message, cause, "convert the cell to text, or delete it")
 
     def _warn_of_no_date(self, column: int, line: int) -> None:
+        message = "a cell with a date format has no date, and is read as #VALUE!"
+        cause = f"{_name(column, line)} holds that error, or a number such as 20240131"
+        self._warn(line, message, cause, "correct the cell, or give it a number format")
+
+    def _warn(self, line: int, message: str, cause: str, advice: str) -> None:
         if not self._glance:
-            message = "a cell with a date format has no date, and is read as #VALUE!"
-            cause = f"{_name(column, line)} holds that error, or a number such as 20240131"
-            advice = "correct the cell, or give it a number format"
             self._file.found.warn("SF557", self._file.part.place(line), message, cause, advice)
 
 
